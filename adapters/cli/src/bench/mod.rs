@@ -1,0 +1,169 @@
+//! `amring bench`: what to time, and how to show it.
+
+mod kernels;
+
+use crate::Outcome;
+use crate::launch::{OwnJob, describe_job, progress};
+use crate::table::table;
+use amring::Endpoint;
+use amring::settings::Bytes;
+use clap::ValueEnum;
+use kernels::{Kernel, Kernels, SEGMENT_BYTES};
+use std::io::Write;
+
+const ROUNDS: usize = 7;
+/// How long a round takes when the number of operations is left open.
+const ROUND_NS: f64 = 20e6;
+const DEFAULT_ROWS: &str = "rtt:8 rtt:512 rtt:4k stream:8 stream:256 stream:8k put:8 put:1M put:32M get:8 fadd:8 barrier:0 allreduce:8 allreduce:1M";
+
+/// Measure latency, message rate and bandwidth
+///
+/// Each figure is the median of seven rounds after a warm-up, between ranks 0 and 1 unless the kernel is
+/// collective. Keep the cores idle meanwhile.
+#[derive(clap::Args)]
+#[command(after_help = format!("Kernels:\n{}\nExample: amring bench rtt:8 stream:256:100000 put:1M", kernel_help()))]
+pub struct Bench {
+    #[command(flatten)]
+    job: OwnJob,
+    /// What to time, with its size in bytes and the operations in a round [default: a standard table]
+    #[arg(value_name = "KERNEL[:SIZE[:OPS]]", value_parser = parse_row)]
+    rows: Vec<Row>,
+    /// Print `KERNEL:SIZE NANOSECONDS` lines. With no kernel, only start, attach, pass a barrier and exit
+    #[arg(long, conflicts_with = "json")]
+    raw: bool,
+    /// Print the figures as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Row {
+    kernel: Kernel,
+    size: usize,
+    operations: Option<u64>,
+}
+
+fn name(kernel: Kernel) -> String {
+    kernel.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+}
+
+fn kernel_help() -> String {
+    let values = Kernel::value_variants().iter().filter_map(Kernel::to_possible_value);
+    values
+        .map(|value| format!("  {:11}{}\n", value.get_name(), value.get_help().cloned().unwrap_or_default()))
+        .collect()
+}
+
+fn parse_row(text: &str) -> Result<Row, String> {
+    let mut parts = text.splitn(3, ':');
+    let names = || Kernel::value_variants().iter().copied().map(name).collect::<Vec<_>>().join(", ");
+    let kernel = Kernel::from_str(parts.next().unwrap_or_default(), true)
+        .map_err(|_| format!("the kernels are {}", names()))?;
+    let size = parts
+        .next()
+        .map(str::parse::<Bytes>)
+        .transpose()
+        .map_err(|expected| format!("the size is {expected}"))?;
+    let size = size.map_or(*kernel.sizes().end().min(&8), |size| size.0);
+    if !kernel.sizes().contains(&size) {
+        return Err(format!(
+            "{} takes {} to {}",
+            name(kernel),
+            Bytes(*kernel.sizes().start()),
+            Bytes(*kernel.sizes().end())
+        ));
+    }
+    let operations = parts.next().map(str::parse::<std::num::NonZeroU64>).transpose();
+    let operations =
+        operations.map_err(|_| "the number of operations is a whole number from 1")?.map(u64::from);
+    Ok(Row { kernel, size, operations })
+}
+
+impl Bench {
+    pub fn execute(mut self) -> Outcome {
+        if self.rows.is_empty() && !self.raw {
+            self.rows = DEFAULT_ROWS.split(' ').map(parse_row).collect::<Result<_, _>>()?;
+        }
+        self.job.execute(|endpoint| self.rank(endpoint))
+    }
+
+    fn rank(&self, endpoint: &mut Endpoint) -> Result<(), Box<dyn std::error::Error>> {
+        if endpoint.size() < 2 && self.rows.iter().any(|row| !row.kernel.is_collective()) {
+            return Err("only collectives can be timed with one rank; use -n 2 or more".into());
+        }
+        let kernels = Kernels::new(endpoint)?;
+        endpoint.attach(SEGMENT_BYTES)?;
+        let (bar, mut figures) = (progress(endpoint, self.rows.len()), Vec::new());
+        for &row in &self.rows {
+            bar.set_message(format!("{}:{}", name(row.kernel), row.size));
+            figures.push((row, measure(endpoint, &kernels, row)?));
+            bar.inc(1);
+        }
+        endpoint.barrier()?;
+        bar.finish_and_clear();
+        if endpoint.rank().0 == 0 {
+            std::io::stdout().write_all(self.show(&describe_job(endpoint)?, &figures).as_bytes())?;
+        }
+        Ok(())
+    }
+
+    fn show(&self, job: &str, figures: &[(Row, f64)]) -> String {
+        if self.raw {
+            return figures
+                .iter()
+                .map(|(row, ns)| format!("{}:{} {ns:.3}\n", name(row.kernel), row.size))
+                .collect();
+        }
+        if self.json {
+            let row = |(row, ns): &(Row, f64)| serde_json::json!({ "kernel": name(row.kernel), "bytes": row.size, "nanoseconds": ns });
+            return format!(
+                "{:#}\n",
+                serde_json::json!({ "job": job, "results": figures.iter().map(row).collect::<Vec<_>>() })
+            );
+        }
+        let row = |&(row, ns): &(Row, f64)| {
+            let bandwidth = if row.size > 8 {
+                scaled(row.size as f64 / ns * 1e9, ["B/s", "kB/s", "MB/s", "GB/s"])
+            } else {
+                String::new()
+            };
+            let (time, rate) =
+                (scaled(ns, ["ns", "µs", "ms", "s"]), scaled(1e9 / ns, ["/s", "k/s", "M/s", "G/s"]));
+            [name(row.kernel), Bytes(row.size).to_string(), time, rate, bandwidth]
+        };
+        format!(
+            "{job}\n\n{}",
+            table(["Kernel", ">Size", ">Time", ">Rate", ">Bandwidth"], figures.iter().map(row))
+        )
+    }
+}
+
+fn scaled(value: f64, units: [&str; 4]) -> String {
+    let power = (value.log10() / 3.0).clamp(0.0, 3.0) as usize;
+    format!("{:.1} {}", value / 1000f64.powi(power as i32), units[power])
+}
+
+/// Nanoseconds for one operation.
+fn measure(endpoint: &mut Endpoint, kernels: &Kernels, row: Row) -> Result<f64, amring::Error> {
+    kernels.prepare(endpoint, row.kernel, row.size)?;
+    let round = |endpoint: &mut Endpoint, operations: u64| {
+        endpoint.barrier()?;
+        let start = endpoint.now();
+        kernels.run(endpoint, row.kernel, row.size, operations)?;
+        Ok((endpoint.now() - start) as f64 / operations as f64)
+    };
+    let mut operations = row.operations.unwrap_or(1);
+    let mut each = round(endpoint, operations)?;
+    while row.operations.is_none() {
+        endpoint.run(amring::Team::WORLD, amring::Collective::broadcast(0, &mut each))?;
+        if operations > 1 && each * operations as f64 > ROUND_NS / 2.0 {
+            break;
+        }
+        operations = ((ROUND_NS / each) as u64).clamp(2, 10 * operations);
+        each = round(endpoint, operations)?;
+    }
+    let mut times =
+        (0..ROUNDS).map(|_| round(endpoint, operations)).collect::<Result<Vec<f64>, amring::Error>>()?;
+    times.sort_by(f64::total_cmp);
+    Ok(times[ROUNDS / 2])
+}

@@ -1,0 +1,50 @@
+//! The `amring` command: arguments and presentation only.
+
+mod bench;
+mod check;
+mod info;
+mod launch;
+mod table;
+
+use clap::{Parser, Subcommand};
+use std::io::{self, ErrorKind};
+use std::process::ExitCode;
+
+/// What a subcommand gives back: its exit status, or an error to print.
+type Outcome = Result<ExitCode, Box<dyn std::error::Error>>;
+
+/// Active messages and one-sided communication for HPC.
+#[derive(Parser)]
+#[command(
+    name = "amring",
+    version,
+    after_help = "Exit status 2 means a usage error. `amring info` lists the settings."
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(launch::Run),
+    Bench(bench::Bench),
+    Check(check::Check),
+    Info(info::Info),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Arguments::parse().command {
+        Command::Run(run) => run.execute(),
+        Command::Bench(bench) => bench.execute(),
+        Command::Check(check) => check.execute(),
+        Command::Info(info) => info.execute(),
+    };
+    outcome.unwrap_or_else(|error| {
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+            return ExitCode::from(141);
+        }
+        eprintln!("amring: {error}");
+        ExitCode::FAILURE
+    })
+}

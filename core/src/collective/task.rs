@@ -1,0 +1,196 @@
+//! A collective as the user describes it, and as a team queues it.
+
+use super::exchange::VALUE_BYTES_MAX;
+use super::reduction::Reduction;
+use crate::error::at_most;
+use crate::region::{Pin, Regions};
+use crate::{Counter, Error, Sink, Source, Span};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Form {
+    Barrier,
+    Broadcast,
+    Reduce,
+    Allreduce,
+    Allgather,
+    AllToAll,
+}
+
+/// One member's part in a collective, for [`run`](crate::Endpoint::run) or
+/// [`try_start`](crate::Endpoint::try_start). Members are numbered by their rank in the team.
+///
+/// Buffers are contiguous. A collective works in place, unless [`with_source`](Self::with_source) gives it a source,
+/// which is then the same memory as its part of the buffer or does not overlap it.
+#[must_use = "a collective does nothing until it is run or started"]
+pub struct Collective<'a> {
+    form: Form,
+    root: u32,
+    name: Option<u32>,
+    mismatched: bool,
+    reduction: Reduction,
+    source: Option<Source<'a>>,
+    buffer: Sink<'a>,
+}
+
+impl<'a> Collective<'a> {
+    #[inline]
+    fn new(form: Form, root: u32, buffer: Sink<'a>, reduction: Reduction) -> Self {
+        Self { form, root, name: None, mismatched: false, reduction, source: None, buffer }
+    }
+
+    /// Ends when every member has started it. It matches a barrier of any name.
+    ///
+    /// What a member wrote directly before it is visible after it, but it completes no other operation:
+    /// flush first.
+    #[inline]
+    pub fn barrier() -> Self {
+        Self::new(Form::Barrier, 0, Sink::NONE, Reduction::NONE)
+    }
+
+    /// A barrier that ends in [`Error::Mismatch`], on every member, if two give different names.
+    pub fn named_barrier(name: u32) -> Self {
+        Self { name: Some(name), ..Self::barrier() }
+    }
+
+    /// A barrier that ends in [`Error::Mismatch`] on every member.
+    pub fn mismatched_barrier() -> Self {
+        Self { mismatched: true, ..Self::barrier() }
+    }
+
+    /// Fills every member's `buffer` with that of `root`.
+    #[inline]
+    pub fn broadcast(root: u32, buffer: impl Into<Sink<'a>>) -> Self {
+        Self::new(Form::Broadcast, root, buffer.into(), Reduction::NONE)
+    }
+
+    /// Combines all members' elements into the `buffer` of `root`. The others' buffers are not written,
+    /// and are ignored if they give a source.
+    #[inline]
+    pub fn reduce(root: u32, buffer: impl Into<Sink<'a>>, reduction: Reduction) -> Self {
+        Self::new(Form::Reduce, root, buffer.into(), reduction)
+    }
+
+    /// Combines all members' elements into every `buffer`, with the same bits on each.
+    #[inline]
+    pub fn allreduce(buffer: impl Into<Sink<'a>>, reduction: Reduction) -> Self {
+        Self::new(Form::Allreduce, 0, buffer.into(), reduction)
+    }
+
+    /// Fills `buffer`, of one block per member, with every member's own block.
+    pub fn allgather(buffer: impl Into<Sink<'a>>) -> Self {
+        Self::new(Form::Allgather, 0, buffer.into(), Reduction::NONE)
+    }
+
+    /// Sends block `j` of `source` to member `j`, and receives block `j` of `buffer` from it. The two do
+    /// not overlap.
+    pub fn all_to_all(buffer: impl Into<Sink<'a>>, source: impl Into<Source<'a>>) -> Self {
+        Self::new(Form::AllToAll, 0, buffer.into(), Reduction::NONE).with_source(source)
+    }
+
+    /// Takes this member's contribution from `source` in place of the buffer.
+    #[inline]
+    pub fn with_source(self, source: impl Into<Source<'a>>) -> Self {
+        Self { source: Some(source.into()), ..self }
+    }
+
+    #[inline]
+    pub(super) fn is_borrowed(&self) -> bool {
+        self.buffer.is_borrowed() || self.source.as_ref().is_some_and(Source::is_borrowed)
+    }
+
+    /// Checks the buffers against the team. The task refers to them without a lifetime.
+    #[inline]
+    pub(super) fn task(
+        &mut self,
+        regions: &Regions,
+        place: Place,
+        piece_bytes: usize,
+        done: Counter,
+    ) -> Result<Task, Error> {
+        let Self { form, root, name, reduction, .. } = *self;
+        let mut task = Task {
+            form,
+            root,
+            name,
+            reduction,
+            done,
+            signature: 1,
+            input: Span::EMPTY,
+            output: Span::EMPTY,
+            pins: Default::default(),
+            in_bulk: false,
+        };
+        if form == Form::Barrier {
+            task.signature = (!self.mismatched).into();
+            return Ok(task);
+        }
+        if root >= place.size {
+            return Err(Error::NoSuchRank { rank: root, size: place.size });
+        }
+        reduction.check()?;
+        at_most(reduction.element_bytes(), piece_bytes)?;
+        task.pins[0] = regions.resolve_sink(&mut self.buffer)?;
+        task.output = self.buffer.span().ok_or(NOT_CONTIGUOUS)?;
+        let (size, is_root) = (place.size as usize, place.me == root);
+        let own = match form {
+            Form::Allgather => {
+                task.output.part(task.output.len() / size * place.me as usize, task.output.len() / size)
+            }
+            _ => task.output,
+        };
+        task.input = own;
+        if let Some(source) = self.source.as_mut().filter(|_| is_root || form != Form::Broadcast) {
+            task.pins[1] = regions.resolve_source(source)?;
+            task.input = source.span().ok_or(NOT_CONTIGUOUS)?;
+        }
+        let len = task.input.len();
+        let unit =
+            if matches!(form, Form::Allgather | Form::AllToAll) { size } else { reduction.element_bytes() };
+        let whole = if form == Form::Allgather { task.output.len() } else { len };
+        if unit == 0 || !whole.is_multiple_of(unit) {
+            return Err(Error::Invalid(
+                "a collective's buffer holds whole elements, or one block for each member",
+            ));
+        }
+        if form == Form::Reduce && !is_root {
+            task.output = Span::EMPTY;
+        } else if len != own.len() {
+            return Err(Error::Invalid("a collective's source is as long as its part of the buffer"));
+        } else if task.input.overlaps(task.output) && (task.input != own || form == Form::AllToAll) {
+            return Err(Error::Invalid("a collective's source overlaps its buffer"));
+        }
+        task.in_bulk =
+            len > VALUE_BYTES_MAX.min(piece_bytes) || matches!(form, Form::Allgather | Form::AllToAll);
+        let described = (len as u64).rotate_left(32)
+            ^ u64::from(root) << 12
+            ^ u64::from(reduction.code) << 4
+            ^ form as u64;
+        task.signature = (described.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32 | 2;
+        Ok(task)
+    }
+}
+
+const NOT_CONTIGUOUS: Error = Error::Invalid("a collective's buffers are contiguous");
+
+/// A member's number, and how many there are.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub me: u32,
+    pub size: u32,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Task {
+    pub form: Form,
+    pub root: u32,
+    pub name: Option<u32>,
+    /// A hash of all that members must agree on. Zero matches nothing, not even itself.
+    pub signature: u32,
+    pub reduction: Reduction,
+    pub input: Span,
+    pub output: Span,
+    pub pins: [Pin; 2],
+    /// Whether the data moves after the opening exchange, or else in it.
+    pub in_bulk: bool,
+    pub done: Counter,
+}

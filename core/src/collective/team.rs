@@ -1,0 +1,307 @@
+//! Teams: who is in them, and making and ending them.
+
+use super::bulk::Bulk;
+use super::exchange::Exchange;
+use super::schedule::SCRATCH_BYTES_MIN;
+use super::task::{Place, Task};
+use super::{Collective, CollectiveConfig, Reduction, Service};
+use crate::error::at_most;
+use crate::platform::Awaited;
+use crate::storage::Owned;
+use crate::worklist::Worklist;
+use crate::{Endpoint, Error, Operator, Peer, Range, Rank, Resource, Storage};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// An ordered group of ranks that run collectives together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Team {
+    pub(super) slot: u16,
+    generation: u32,
+}
+
+impl Team {
+    /// Every rank of the job, in order.
+    pub const WORLD: Self = Self { slot: 0, generation: 0 };
+}
+
+/// The fields of every collective frame.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Address {
+    /// The team's slot at the receiver.
+    pub team: u16,
+    /// Where an exchange's share goes.
+    pub slot: u16,
+    /// An exchange's signature; otherwise the sender's number in the team.
+    pub word: u32,
+}
+
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Member {
+    rank: Rank,
+    /// The team's slot on that rank.
+    slot: u32,
+}
+
+/// The world's is empty, since its members are the ranks themselves.
+#[derive(Default)]
+pub(super) struct Members(Owned<[Member]>);
+
+impl Members {
+    #[inline]
+    pub fn address(&self, member: u32) -> (Peer, u16) {
+        self.0
+            .get(member as usize)
+            .map_or((Peer(member), 0), |member| (member.rank.into(), member.slot as u16))
+    }
+
+    pub fn contains(&self, rank: Rank) -> bool {
+        self.0.is_empty() || self.0.iter().any(|member| member.rank == rank)
+    }
+}
+
+pub(super) struct TeamState {
+    generation: u32,
+    pub place: Place,
+    pub members: Members,
+    /// A ring of the collectives in flight, of which only the first runs.
+    pub tasks: Owned<[Option<Task>]>,
+    pub first: usize,
+    pub in_flight: usize,
+    pub exchange: Exchange,
+    pub bulk: Bulk,
+    /// Whether the first task is past its exchange.
+    pub in_bulk: bool,
+    pub runnable: bool,
+    /// A member that is lost, after which no collective can end.
+    pub lost: Option<Rank>,
+    pub barrier_name: Option<u32>,
+}
+
+impl TeamState {
+    fn new(
+        storage: &mut Storage,
+        config: &CollectiveConfig,
+        generation: u32,
+        place: Place,
+        members: Members,
+    ) -> Result<Owned<Self>, Error> {
+        let team = Self {
+            generation,
+            place,
+            members,
+            tasks: storage.table(config.in_flight_max.next_power_of_two(), |_| None)?,
+            first: 0,
+            in_flight: 0,
+            exchange: Exchange::new(storage, place)?,
+            bulk: Bulk::new(storage, place, config.scratch_bytes)?,
+            in_bulk: false,
+            runnable: false,
+            lost: None,
+            barrier_name: None,
+        };
+        storage.own(team)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Teams {
+    pub service: Option<&'static Service>,
+    pub(super) config: CollectiveConfig,
+    pub(super) table: Owned<[Option<Owned<TeamState>>]>,
+    /// Teams that can move without any further frame.
+    pub(super) runnable: Worklist,
+    created: u32,
+    /// Every rank's segment length: one entry if they are all alike.
+    segment_bytes: Owned<[u64]>,
+}
+
+impl Teams {
+    #[inline]
+    pub(super) fn get(&mut self, team: Team) -> Result<&mut TeamState, Error> {
+        let state = self.table.get_mut(usize::from(team.slot)).and_then(Option::as_deref_mut);
+        state
+            .filter(|state| state.generation == team.generation)
+            .ok_or(Error::Invalid("there is no such team"))
+    }
+
+    #[inline]
+    pub fn segment_bytes(&self, rank: Rank) -> u64 {
+        match *self.segment_bytes {
+            [all] => all,
+            ref each => each.get(rank.index()).copied().unwrap_or(0),
+        }
+    }
+
+    pub fn awaited(&self) -> Option<Awaited> {
+        let team = self.table.iter().flatten().find(|team| team.in_flight > 0)?;
+        let member = if team.in_bulk { team.bulk.awaited() } else { team.exchange.awaited() };
+        Some(Awaited::Collective(team.members.address(member.unwrap_or(team.place.me)).0.rank()))
+    }
+}
+
+/// What each member of the parent tells the others in a split.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Applicant {
+    key: i64,
+    colour: u32,
+    joins: u32,
+    parent_rank: u32,
+    slot: u32,
+}
+
+const NO_SLOT: u32 = u32::MAX;
+
+impl Endpoint {
+    pub(super) fn create_world(
+        &mut self,
+        config: &CollectiveConfig,
+        service: &'static Service,
+    ) -> Result<(), Error> {
+        at_most(config.teams_max, u16::MAX.into())?;
+        let config =
+            CollectiveConfig { scratch_bytes: config.scratch_bytes.max(SCRATCH_BYTES_MIN), ..*config };
+        let mut table = self.storage.table(config.teams_max.max(1), |_| None)?;
+        let place = Place { me: self.rank().0, size: self.size() };
+        table[0] = Some(TeamState::new(&mut self.storage, &config, 0, place, Members::default())?);
+        let runnable = Worklist::new(&mut self.storage, table.len())?;
+        self.teams = Teams { service: Some(service), config, table, runnable, ..Teams::default() };
+        Ok(())
+    }
+
+    /// The barrier that ends start-up. A request whose handler is not yet registered waits in its lane.
+    pub fn join(&mut self) -> Result<(), Error> {
+        self.patiently(Self::barrier)
+    }
+
+    /// Completes all of this rank's operations, and serves its peers until every rank has done the same.
+    /// After that no message is on its way to anyone, and the endpoint can be dropped.
+    pub fn leave(&mut self) -> Result<(), Error> {
+        let flushed = self.flush_all();
+        self.block(Self::awaited_operation, |endpoint| endpoint.teams.awaited().is_none().then_some(()));
+        flushed.and(self.barrier())
+    }
+
+    fn patiently<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.patient = true;
+        let result = work(self);
+        self.patient = false;
+        result
+    }
+
+    /// Gives this rank a segment of `bytes` zeros, and returns it. Every rank calls this once, each with a
+    /// length of its own; it ends like a barrier, and fails on all ranks if it fails on one.
+    ///
+    /// Meanwhile a request whose handler is not yet registered waits in its lane.
+    pub fn attach(&mut self, bytes: usize) -> Result<Range, Error> {
+        let created = self.create_segment(bytes);
+        self.patiently(|endpoint| {
+            let mut most = [bytes as u64, !(bytes as u64), created.is_err().into()];
+            endpoint
+                .run(Team::WORLD, Collective::allreduce(&mut most, Reduction::of::<u64>(Operator::Max)))?;
+            let segment = created?;
+            if most[2] != 0 {
+                return Err(Error::Invalid("another rank could not attach its segment"));
+            }
+            let alike = most[0] == !most[1];
+            let mut lengths =
+                endpoint.storage.table(if alike { 1 } else { endpoint.size() as usize }, |_| bytes as u64)?;
+            if !alike {
+                endpoint.run(Team::WORLD, Collective::allgather(&mut *lengths))?;
+            }
+            endpoint.teams.segment_bytes = lengths;
+            Ok(segment)
+        })
+    }
+
+    /// Divides `parent` into one team for each colour, ordered by `key` and then as in the parent. Every
+    /// member calls this; one that gives no colour gets no team.
+    pub fn split(&mut self, parent: Team, colour: Option<u32>, key: i64) -> Result<Option<Team>, Error> {
+        let place = self.teams.get(parent)?.place;
+        let slot = self.teams.table.iter().position(Option::is_none).map_or(NO_SLOT, |slot| slot as u32);
+        let own = Applicant {
+            key,
+            colour: colour.unwrap_or(0),
+            joins: colour.is_some().into(),
+            parent_rank: place.me,
+            slot,
+        };
+        let mut applicants = self.storage.table(place.size as usize, |_| own)?;
+        self.run(parent, Collective::allgather(&mut *applicants))?;
+        if applicants.iter().any(|applicant| applicant.joins != 0 && applicant.slot == NO_SLOT) {
+            return Err(Error::Exhausted(Resource::Teams));
+        }
+        let team = colour.map(|colour| self.found(parent, &mut applicants, colour, slot as u16)).transpose();
+        // No member may hear of the team before it has made it.
+        self.run(parent, Collective::barrier()).and(team)
+    }
+
+    fn found(
+        &mut self,
+        parent: Team,
+        applicants: &mut [Applicant],
+        colour: u32,
+        slot: u16,
+    ) -> Result<Team, Error> {
+        let is_outside = |applicant: &Applicant| applicant.joins == 0 || applicant.colour != colour;
+        applicants
+            .sort_unstable_by_key(|applicant| (is_outside(applicant), applicant.key, applicant.parent_rank));
+        let chosen = &applicants[..applicants.partition_point(|applicant| !is_outside(applicant))];
+        let parent = self.teams.get(parent)?;
+        let me = chosen
+            .iter()
+            .position(|applicant| applicant.parent_rank == parent.place.me)
+            .ok_or(Error::Mismatch)?;
+        let members = self.storage.table(chosen.len(), |index| Member {
+            rank: parent.members.address(chosen[index].parent_rank).0.rank(),
+            slot: chosen[index].slot,
+        })?;
+        self.teams.created += 1;
+        let (place, generation) = (Place { me: me as u32, size: chosen.len() as u32 }, self.teams.created);
+        let state =
+            TeamState::new(&mut self.storage, &self.teams.config, generation, place, Members(members))?;
+        self.teams.table[usize::from(slot)] = Some(state);
+        Ok(Team { slot, generation })
+    }
+
+    /// Ends `team`, after its collectives in flight. Every member calls this. The world cannot be ended.
+    pub fn destroy(&mut self, team: Team) -> Result<(), Error> {
+        if team == Team::WORLD {
+            return Err(Error::Invalid("the world team cannot be destroyed"));
+        }
+        // After a failure, frames for the team may still come, so its slot is never used again.
+        self.run(team, Collective::barrier())?;
+        self.teams.runnable.remove(team.slot.into());
+        self.teams.table[usize::from(team.slot)] = None;
+        Ok(())
+    }
+
+    /// This rank's number in `team`.
+    pub fn team_rank(&mut self, team: Team) -> Result<u32, Error> {
+        Ok(self.teams.get(team)?.place.me)
+    }
+
+    /// How many members `team` has.
+    pub fn team_size(&mut self, team: Team) -> Result<u32, Error> {
+        Ok(self.teams.get(team)?.place.size)
+    }
+
+    /// The job's rank of the team's member number `member`.
+    #[inline]
+    pub fn member(&mut self, team: Team, member: u32) -> Result<Rank, Error> {
+        let state = self.teams.get(team)?;
+        let size = state.place.size;
+        if member < size {
+            Ok(state.members.address(member).0.rank())
+        } else {
+            Err(Error::NoSuchRank { rank: member, size })
+        }
+    }
+
+    /// The name of the team's last barrier that succeeded, unless no member gave one.
+    pub fn barrier_name(&mut self, team: Team) -> Result<Option<u32>, Error> {
+        Ok(self.teams.get(team)?.barrier_name)
+    }
+}

@@ -1,0 +1,216 @@
+//! Polling: from a driver's events to handlers and services.
+
+use crate::frame::{Extent, Frame, Malformed, Refusal, Type};
+use crate::handler::Verdict;
+use crate::link::Head;
+use crate::region::RegionId;
+use crate::token::Delivery;
+use crate::transport::{Consumed, Event, Lane};
+use crate::window::Batch;
+use crate::{Cause, Endpoint, Error, Fault, Kind, Peer, Span};
+use zerocopy::IntoBytes;
+
+/// The most frames taken from one lane in one round, so that no peer starves another.
+const BATCH_FRAMES_MAX: usize = 256;
+
+/// Why a batch ended at a frame.
+enum Stop {
+    /// The frame stays in its lane.
+    Later,
+    Malformed,
+}
+
+impl From<Malformed> for Stop {
+    fn from(_: Malformed) -> Self {
+        Self::Malformed
+    }
+}
+
+impl Endpoint {
+    /// Runs the handlers of messages that have arrived, and moves operations in flight along. Never blocks,
+    /// and does a bounded amount of work. Returns how many things happened: zero if it was idle.
+    #[inline]
+    pub fn poll(&mut self) -> usize {
+        self.poll_at_most(usize::MAX)
+    }
+
+    /// As [`poll`](Self::poll), taking at most `budget` frames. The next poll goes on where it stopped.
+    pub fn poll_at_most(&mut self, budget: usize) -> usize {
+        self.enter(|endpoint| {
+            let mut work = 0;
+            while work < budget {
+                work += match endpoint.shared.link.transport.receive() {
+                    None => break,
+                    Some(Event::Frames(ref batch)) => {
+                        endpoint.drain(batch, BATCH_FRAMES_MAX.min(budget - work))
+                    }
+                    Some(ref event) => endpoint.take_event(event),
+                };
+            }
+            work + endpoint.pump_transfers() + endpoint.pump_collectives()
+        })
+    }
+
+    #[cold]
+    fn take_event(&mut self, event: &Event) -> usize {
+        match (event, self.transfers.service) {
+            (Event::Lost(peer), _) => self.lose(*peer, Fault::PeerLost(peer.rank())),
+            (_, Some(service)) => (service.event)(self, event),
+            (_, None) => {}
+        }
+        1
+    }
+
+    #[inline]
+    fn drain(&mut self, batch: &Batch, budget: usize) -> usize {
+        let mut consumed = Consumed::default();
+        let mut frames = 0;
+        let mut stop = Ok(());
+        let live = self.shared.link.live(batch.peer).is_ok();
+        while live && frames < budget {
+            stop = match batch.frame(consumed.bytes) {
+                Ok(None) => break,
+                Ok(Some((frame, bytes))) => self.handle(batch.peer, batch.lane, frame).map(|()| {
+                    consumed.bytes += bytes;
+                    consumed.pooled += u32::from(frame.header.is_pooled());
+                    frames += 1;
+                }),
+                Err(Malformed) => Err(Stop::Malformed),
+            };
+            if stop.is_err() {
+                break;
+            }
+        }
+        self.shared.link.transport.release(batch, consumed);
+        if let Err(Stop::Malformed) = stop {
+            self.statistics.bad_frames += 1;
+            self.shared.link.transport.cut_off(batch.peer);
+            self.lose(batch.peer, Fault::BadFrame(batch.peer.rank()));
+            frames += 1;
+        }
+        frames
+    }
+
+    #[inline(always)]
+    fn handle(&mut self, peer: Peer, lane: Lane, frame: Frame<'_>) -> Result<(), Stop> {
+        if lane == Lane::Request && !self.shared.link.can_reply(peer) {
+            return Err(Stop::Later);
+        }
+        let delivery = Delivery { peer, lane, frame, extent: None };
+        let code = frame.header.type_code();
+        if code == Type::Short as u8 || code == Type::Medium as u8 {
+            self.deliver(&delivery)
+        } else {
+            self.handle_other(&delivery)
+        }
+    }
+
+    #[inline(always)]
+    fn deliver(&mut self, delivery: &Delivery<'_>) -> Result<(), Stop> {
+        let verdict = match self.handlers.get_mut(usize::from(delivery.frame.header.handler())) {
+            Some(Some(handler)) => handler(&mut self.shared, delivery),
+            _ => Verdict::Refused(Cause::NoHandler),
+        };
+        if verdict == Verdict::Handled { Ok(()) } else { self.follow_up(delivery, verdict) }
+    }
+
+    #[cold]
+    fn follow_up(&mut self, delivery: &Delivery<'_>, verdict: Verdict) -> Result<(), Stop> {
+        let (header, is_request) = (delivery.frame.header, delivery.lane == Lane::Request);
+        let handler = header.handler();
+        match verdict {
+            Verdict::Handled => {}
+            Verdict::Failed => self.report(&Fault::HandlerFailed { handler, error: self.shared.failure }),
+            Verdict::Refused(Cause::NoHandler) if self.patient && is_request => return Err(Stop::Later),
+            Verdict::Refused(cause) => {
+                let frame_type = header.type_code();
+                let refusal =
+                    Refusal { frame_type, is_request: is_request.into(), cause: cause as u8, reserved: 0 };
+                let head = Head { handler, ..Head::library(Type::Returned, refusal.as_bytes()) };
+                let sent = self.shared.link.send(delivery.peer, Lane::Reply, head, Span::EMPTY);
+                self.statistics.refused_messages += 1;
+                self.statistics.dropped_notices += u64::from(sent.is_err());
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn handle_other(&mut self, delivery: &Delivery<'_>) -> Result<(), Stop> {
+        let Delivery { peer, lane, mut frame, .. } = *delivery;
+        match (frame.header.frame_type()?, lane) {
+            (Type::Exchange | Type::Ready | Type::Bulk, Lane::Reply) => {
+                (self.teams.service.ok_or(Malformed)?.frame)(self, peer, &mut frame)?;
+            }
+            (Type::Long, _) => {
+                let extent: Extent = frame.take()?;
+                let start = extent.len.checked_sub(frame.payload.len() as u64).ok_or(Malformed)?;
+                let landed = self.land(extent, start, frame.payload);
+                let delivery =
+                    Delivery { peer, lane, frame: Frame { payload: &[], ..frame }, extent: Some(&extent) };
+                return match landed {
+                    Ok(()) => self.deliver(&delivery),
+                    Err(_) => self.follow_up(&delivery, Verdict::Refused(Cause::OutOfSegment)),
+                };
+            }
+            (Type::Fragment, Lane::Request) => {
+                let extent: Extent = frame.take()?;
+                extent.len.checked_sub(frame.payload.len() as u64).ok_or(Malformed)?;
+                // The frame that ends the message fails the same check, and reports it.
+                let _ = self.land(extent, 0, frame.payload);
+            }
+            (Type::Skip, _) => {}
+            (Type::Returned, Lane::Reply) => {
+                let refusal: Refusal = frame.take()?;
+                self.report(&Fault::Returned {
+                    to: peer.rank(),
+                    handler: frame.header.handler(),
+                    kind: Kind::from_wire(refusal.frame_type).ok_or(Malformed)?,
+                    is_request: refusal.is_request != 0,
+                    cause: Cause::from_wire(refusal.cause).ok_or(Malformed)?,
+                });
+            }
+            (Type::Put | Type::Get | Type::Atomic | Type::Flush, Lane::Request)
+            | (Type::Ack | Type::Data, Lane::Reply) => {
+                self.transfer_frame(peer, &mut frame)?;
+            }
+            _ => return Err(Stop::Malformed),
+        }
+        Ok(())
+    }
+
+    /// Writes part of a Long payload, if the whole extent lies in the segment. An empty one needs none.
+    fn land(&mut self, extent: Extent, start: u64, bytes: &[u8]) -> Result<(), Error> {
+        if extent.len > 0 {
+            let memory = self.shared.regions.check(RegionId::SEGMENT, extent.offset, extent.len)?;
+            memory.skip(start as usize).write(bytes);
+        }
+        Ok(())
+    }
+
+    /// Ends everything that depends on `peer`.
+    #[cold]
+    fn lose(&mut self, peer: Peer, fault: Fault) {
+        self.shared.link.abandon();
+        let Ok(state) = self.shared.link.live(peer) else { return };
+        (state.lost, state.loss_is_news) = (true, true);
+        state.close();
+        state.windows[Lane::Reply as usize].close();
+        self.news += 1;
+        if let Some(service) = self.transfers.service {
+            (service.event)(self, &Event::Lost(peer));
+        }
+        if let Some(service) = self.teams.service {
+            (service.lost)(self, peer.rank());
+        }
+        self.report(&fault);
+    }
+
+    fn report(&mut self, fault: &Fault) {
+        match (&mut self.error_handler, fault) {
+            (Some(handler), _) => handler(fault),
+            (None, Fault::PeerLost(_) | Fault::BadFrame(_)) => {}
+            (None, _) => self.shared.platform.abort(1, Some(fault)),
+        }
+    }
+}

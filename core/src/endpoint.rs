@@ -1,0 +1,205 @@
+//! The user's handle, and what it is made from.
+
+use crate::collective::Teams;
+use crate::counter::Counters;
+use crate::handler::{ErrorHandler, Handlers};
+use crate::kept::KeptPool;
+use crate::link::Link;
+use crate::platform::Platform;
+use crate::region::Regions;
+use crate::state::States;
+use crate::storage::{Owned, unsize};
+use crate::transfer::Transfers;
+use crate::transport::Transport;
+use crate::{ARGUMENTS_MAX, Capabilities, Error, Peer, Rank, Storage, error::at_most};
+
+/// The shape of an endpoint, fixed when it is made.
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// This endpoint's rank.
+    pub rank: Rank,
+    /// How many ranks the job has.
+    pub size: u32,
+    /// Handler slots, up to 256.
+    pub handlers_max: usize,
+    /// Values that [`Endpoint::store`] can hold.
+    pub states_max: usize,
+    /// Regions beside the segment, up to 4,095.
+    pub regions_max: usize,
+}
+
+impl Config {
+    /// What a host gives its endpoints.
+    pub const fn new(rank: Rank, size: u32) -> Self {
+        Self { rank, size, handlers_max: 256, states_max: 256, regions_max: 255 }
+    }
+}
+
+/// How much one message can carry. The limits are the same for every peer, and never change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// 32-bit arguments.
+    pub arguments_max: usize,
+    /// Handler slots.
+    pub handlers_max: usize,
+    /// The payload of a Medium request, and of any reply.
+    pub medium_bytes_max: usize,
+    /// The payload of a Long request.
+    pub long_bytes_max: usize,
+}
+
+/// Counts of what went wrong.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Statistics {
+    /// Frames that were malformed.
+    pub bad_frames: u64,
+    /// Messages that this endpoint could not deliver.
+    pub refused_messages: u64,
+    /// Undeliverable replies whose senders could not be told, for lack of room.
+    pub dropped_notices: u64,
+}
+
+/// The parts of an endpoint that a running handler reaches through its token.
+pub(crate) struct Shared {
+    // First, so that the driver stops before any memory that it was lent is freed.
+    pub link: Link,
+    pub platform: Owned<dyn Platform>,
+    pub regions: Regions,
+    pub kept: KeptPool,
+    /// What the last handler that failed returned.
+    pub failure: Error,
+}
+
+/// One rank's handlers, queues and memory: all that a program calls.
+///
+/// It can be sent to another thread, handlers and all. Handlers run only inside its own methods. After a
+/// panic has unwound out of one of them, any call that would poll panics too.
+pub struct Endpoint {
+    // Handlers and their state may hold kept messages, so they are dropped before the pool.
+    pub(crate) handlers: Handlers,
+    pub(crate) error_handler: Option<ErrorHandler>,
+    pub(crate) counters: Counters,
+    pub(crate) states: States,
+    pub(crate) shared: Shared,
+    pub(crate) transfers: Transfers,
+    pub(crate) teams: Teams,
+    pub(crate) storage: Storage,
+    pub(crate) statistics: Statistics,
+    pub(crate) spins: u32,
+    /// Losses that `wait_until` has yet to report.
+    pub(crate) news: u32,
+    /// Inside start-up or attach, where a request waits for its handler to be registered.
+    pub(crate) patient: bool,
+    /// Set while the user's code may be running inside a call, and so left set by a panic.
+    entered: bool,
+}
+
+impl Endpoint {
+    /// An endpoint for active messages alone. [`enable_transfers`](Self::enable_transfers) and
+    /// [`enable_collectives`](Self::enable_collectives) add the rest; an image that does not call them
+    /// does not link their code.
+    pub fn new(
+        mut storage: Storage,
+        config: &Config,
+        transport: impl Transport + 'static,
+        platform: impl Platform + 'static,
+    ) -> Result<Self, Error> {
+        at_most(config.handlers_max, 256)?;
+        if config.rank.0 >= config.size {
+            return Err(Error::NoSuchRank { rank: config.rank.0, size: config.size });
+        }
+        let spins = platform.spins();
+        let transport = unsize!(storage.own(transport)?);
+        Ok(Self {
+            handlers: storage.table(config.handlers_max, |_| None)?,
+            error_handler: None,
+            counters: Counters::default(),
+            states: storage.table(config.states_max, |_| None)?,
+            shared: Shared {
+                link: Link::new(&mut storage, transport, config.rank.into(), config.size as usize)?,
+                platform: unsize!(storage.own(platform)?),
+                regions: Regions::new(&mut storage, config.rank, config.regions_max)?,
+                kept: KeptPool::default(),
+                failure: Error::Unsupported,
+            },
+            transfers: Transfers::default(),
+            teams: Teams::default(),
+            storage,
+            statistics: Statistics::default(),
+            spins,
+            news: 0,
+            patient: false,
+            entered: false,
+        })
+    }
+
+    /// This rank.
+    #[inline]
+    pub fn rank(&self) -> Rank {
+        self.shared.regions.rank()
+    }
+
+    /// How many ranks the job has.
+    #[inline]
+    pub fn size(&self) -> u32 {
+        self.shared.link.peers.len() as u32
+    }
+
+    /// Every rank of the job, in order.
+    pub fn ranks(&self) -> impl Iterator<Item = Rank> + use<> {
+        (0..self.size()).map(Rank)
+    }
+
+    /// The rank `distance` places on from this one, around the ring of all ranks.
+    pub fn neighbour(&self, distance: i64) -> Rank {
+        let size = i64::from(self.size());
+        Rank((i64::from(self.rank().0) + distance % size).rem_euclid(size) as u32)
+    }
+
+    /// How much one message can carry.
+    pub fn limits(&self) -> Limits {
+        let medium_bytes_max = self.shared.link.payload_bytes_max;
+        let long_bytes_max = self.transfers.long_bytes_max().max(medium_bytes_max);
+        Limits {
+            arguments_max: ARGUMENTS_MAX,
+            handlers_max: self.handlers.len(),
+            medium_bytes_max,
+            long_bytes_max,
+        }
+    }
+
+    /// The driver that reaches `peer`, and what it can do.
+    pub fn capabilities(&mut self, peer: impl Into<Peer>) -> Result<Capabilities, Error> {
+        let peer = peer.into();
+        self.shared.link.live(peer)?;
+        Ok(self.shared.link.transport.capabilities(peer))
+    }
+
+    /// Counts of what went wrong.
+    pub fn statistics(&self) -> Statistics {
+        self.statistics
+    }
+
+    /// Nanoseconds on the platform's clock, which in a simulation is virtual.
+    pub fn now(&self) -> u64 {
+        self.shared.platform.now()
+    }
+
+    /// Ends every rank of the job with `status`.
+    pub fn abort(&mut self, status: u8) -> ! {
+        self.shared.platform.abort(status, None)
+    }
+
+    /// Runs `work`, which may call the user's code or touch a buffer that a blocked call has borrowed.
+    /// Such a borrow ends early if a panic unwinds through its call, so nothing is run after one.
+    #[inline(always)]
+    pub(crate) fn enter<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
+        assert!(!self.entered, "the endpoint is unusable after a panic in one of its calls");
+        self.entered = true;
+        let result = work(self);
+        self.entered = false;
+        result
+    }
+}

@@ -1,0 +1,169 @@
+//! The layout of a frame, the unit that drivers carry. All fields are little-endian.
+//!
+//! | Offset | Bytes | Field |
+//! |---|---|---|
+//! | 0 | 1 | [`Type`], plus 0x80 if the payload is in the sender's pool |
+//! | 1 | 1 | Handler index |
+//! | 2 | 1 | Number of 32-bit words |
+//! | 3 | 1 | Length of the head, a multiple of 16 |
+//! | 4 | 4 | Length of the payload |
+//! | 8 | 4 each | The words: a type's own fields, then the user's arguments |
+//! | head − 4 | 4 | If pooled, the payload's offset in the pool |
+//! | head | | Otherwise the payload, padded to a multiple of 16 |
+//!
+//! The first four bytes are never all zero, and are stored last: they publish the frame.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
+
+/// Frames and their payloads start at multiples of this.
+pub const FRAME_ALIGNMENT: usize = 16;
+
+/// The longest head: a pooled Long message with every argument.
+pub const HEAD_BYTES_MAX: usize = head_bytes(size_of::<Extent>() / 4 + crate::ARGUMENTS_MAX + 1);
+
+pub(crate) const HEADER_BYTES: usize = 8;
+const POOLED: u32 = 0x80;
+
+/// The most that a frame with this much payload inside it can take.
+#[inline]
+pub const fn frame_bytes_max(inline_bytes: usize) -> usize {
+    HEAD_BYTES_MAX + aligned(inline_bytes)
+}
+
+#[inline]
+pub(crate) const fn aligned(bytes: usize) -> usize {
+    (bytes + (FRAME_ALIGNMENT - 1)) & !(FRAME_ALIGNMENT - 1)
+}
+
+#[inline]
+pub(crate) const fn head_bytes(words: usize) -> usize {
+    aligned(HEADER_BYTES + 4 * words)
+}
+
+/// What a frame is for. The library's own traffic has types, so every handler slot is the user's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
+#[repr(u8)]
+pub(crate) enum Type {
+    Short = 1,
+    Medium,
+    /// Starts with the message's [`Extent`]. The payload is its last bytes; the rest has landed.
+    Long,
+    /// Earlier bytes of a Long request. Starts with the [`Extent`] that is still to land.
+    Fragment,
+    /// Nothing: the end of a ring, or a draft that was given up.
+    Skip,
+    /// A message that could not be delivered, as a [`Refusal`].
+    Returned,
+    Put,
+    Get,
+    Atomic,
+    /// Asks for an `Ack` once everything before it has been handled.
+    Flush,
+    Ack,
+    /// What a `Get` or an `Atomic` read.
+    Data,
+    /// A member's share of a collective's opening exchange.
+    Exchange,
+    /// A member can take its next `Bulk` leg.
+    Ready,
+    Bulk,
+}
+
+/// A place in the receiver's segment.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub(crate) struct Extent {
+    pub offset: u64,
+    pub len: u64,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub(crate) struct Refusal {
+    pub frame_type: u8,
+    pub is_request: u8,
+    pub cause: u8,
+    pub reserved: u8,
+}
+
+/// The sender wrote something that is no frame, or no frame that could follow what came before.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Malformed;
+
+/// A frame's first eight bytes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Header {
+    pub first: u32,
+    pub payload_bytes: u32,
+}
+
+impl Header {
+    #[inline]
+    pub const fn new(frame_type: Type, handler: u8, words: usize, head: usize, payload: usize) -> Self {
+        let first = u32::from_le_bytes([frame_type as u8, handler, words as u8, head as u8]);
+        Self { first, payload_bytes: payload as u32 }
+    }
+
+    #[inline]
+    pub const fn pooled(self) -> Self {
+        Self { first: self.first | POOLED, ..self }
+    }
+
+    #[inline]
+    pub const fn is_pooled(self) -> bool {
+        self.first & POOLED != 0
+    }
+
+    #[inline]
+    pub const fn type_code(self) -> u8 {
+        (self.first & !POOLED) as u8
+    }
+
+    #[inline]
+    pub fn frame_type(self) -> Result<Type, Malformed> {
+        Type::try_read_from_bytes(&[self.type_code()]).map_err(|_| Malformed)
+    }
+
+    #[inline]
+    pub const fn handler(self) -> u8 {
+        (self.first >> 8) as u8
+    }
+
+    #[inline]
+    pub const fn word_bytes(self) -> usize {
+        4 * ((self.first >> 16) as u8 as usize)
+    }
+
+    #[inline]
+    pub const fn head_bytes(self) -> usize {
+        (self.first >> 24) as usize
+    }
+
+    /// The frame's length, if its parts fit each other and the `available` bytes.
+    #[inline]
+    pub fn frame_bytes(self, available: usize) -> Result<usize, Malformed> {
+        let inline = if self.is_pooled() { 0 } else { u64::from(self.payload_bytes) };
+        let head = self.head_bytes();
+        let bytes = head as u64 + inline.next_multiple_of(FRAME_ALIGNMENT as u64);
+        let sound = head.is_multiple_of(FRAME_ALIGNMENT) && HEADER_BYTES + self.word_bytes() <= head;
+        if sound && bytes <= available as u64 { Ok(bytes as usize) } else { Err(Malformed) }
+    }
+}
+
+/// A published frame whose lengths have been checked.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Frame<'a> {
+    pub header: Header,
+    pub words: &'a [u8],
+    pub payload: &'a [u8],
+}
+
+impl Frame<'_> {
+    /// Takes a type's own fields off the front of the words.
+    #[inline]
+    pub fn take<T: FromBytes>(&mut self) -> Result<T, Malformed> {
+        let (fields, rest) = T::read_from_prefix(self.words).map_err(|_| Malformed)?;
+        self.words = rest;
+        Ok(fields)
+    }
+}

@@ -1,0 +1,84 @@
+//! The protocol engine of amring: active messages, one-sided transfers and collectives, with no
+//! allocator, no globals and no operating system.
+//!
+//! Programs hold an [`Endpoint`]. On a host the `amring` crate makes one; firmware makes its own from
+//! [`Storage`], a [`Transport`](driver::Transport) and a [`Platform`](driver::Platform).
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Receive messages | [`Endpoint::on_request`], [`Endpoint::on_reply`], [`Endpoint::store`] |
+//! | Send them | [`Endpoint::request`], [`Request::reply`], [`Endpoint::prepare`] |
+//! | Make progress | [`Endpoint::poll`], [`Endpoint::wait_until`] |
+//! | Reach remote memory | [`Endpoint::attach`], [`Endpoint::put`], [`Endpoint::get`], [`Endpoint::atomic`] |
+//! | Learn of completion | [`Counter`], [`Endpoint::flush`], [`Endpoint::fence`] |
+//! | Act together | [`Endpoint::barrier`], [`Collective`], [`Endpoint::split`] |
+//! | Write a driver | [`driver`] |
+#![no_std]
+
+#[cfg(any(test, loom))]
+extern crate std;
+
+#[cfg(target_endian = "big")]
+compile_error!("amring's shared layouts are little-endian");
+
+mod collective;
+mod counter;
+mod dispatch;
+mod endpoint;
+mod error;
+mod frame;
+mod handler;
+mod kept;
+mod link;
+mod loopback;
+mod message;
+#[cfg(loom)]
+mod model;
+mod name;
+mod number;
+mod payload;
+mod platform;
+mod region;
+mod ring;
+mod send;
+mod span;
+mod state;
+mod storage;
+mod token;
+mod transfer;
+mod transport;
+mod wait;
+mod window;
+mod worklist;
+
+pub use collective::{Collective, CollectiveConfig, Reduction, Team};
+pub use counter::{Counter, Status, Track};
+pub use endpoint::{Config, Endpoint, Limits, Statistics};
+pub use error::{Cause, Error, Fault, Resource};
+pub use handler::{Outcome, Registrar};
+pub use kept::Kept;
+pub use message::{ARGUMENTS_MAX, Arguments, Handler, Kind, Message};
+pub use name::{Peer, Rank};
+pub use number::{Number, Operator};
+pub use payload::{Sink, Source};
+pub use region::Range;
+pub use send::Draft;
+pub use span::Span;
+pub use state::{Context, State};
+pub use storage::Storage;
+pub use token::{Request, Token};
+pub use transfer::{Atomic, Stride, TransferConfig};
+pub use transport::{Capabilities, Features};
+
+/// What a driver or a platform implements, and the parts that it is built from.
+pub mod driver {
+    pub use crate::frame::{FRAME_ALIGNMENT, HEAD_BYTES_MAX, frame_bytes_max};
+    pub use crate::loopback::Loopback;
+    #[cfg(loom)]
+    pub use crate::model::watch;
+    pub use crate::platform::{Awaited, Idle, Platform};
+    pub use crate::region::RegionId;
+    pub use crate::ring::{Reader, Ring, Writer};
+    pub use crate::transport::{Consumed, Event, Lane, Local, Mapping, Offload, Ticket, Transfer, Transport};
+    pub use crate::window::{Batch, Bell, Window, published_bytes};
+}

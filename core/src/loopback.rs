@@ -1,0 +1,77 @@
+//! The driver of an endpoint whose only peer is itself.
+#![allow(unsafe_code)]
+
+use crate::frame::frame_bytes_max;
+use crate::ring::{Reader, Ring, Writer};
+use crate::storage::Buffer;
+use crate::transport::{Capabilities, Consumed, Event, Features, Lane, Transport};
+use crate::window::{Batch, Bell, Window};
+use crate::{Error, Peer, Span, Storage, error::at_most};
+
+/// Two private rings. A message waits in its ring until the next poll, as it would from any peer.
+pub struct Loopback {
+    lanes: [(Writer, Reader); 2],
+    next_lane: usize,
+    payload_bytes_max: usize,
+    _memory: Buffer,
+}
+
+impl Loopback {
+    /// The driver of rank 0 in a job of one, with rings just long enough for one such payload.
+    pub fn new(storage: &mut Storage, payload_bytes_max: usize) -> Result<Self, Error> {
+        at_most(payload_bytes_max, 1 << 29)?;
+        let ring_bytes = frame_bytes_max(payload_bytes_max).next_power_of_two();
+        let memory = storage.buffer(2 * ring_bytes + 8)?;
+        let lanes = [0, 1].map(|lane| {
+            let span = memory.span();
+            let ring =
+                Ring::new(span.part(lane * ring_bytes, ring_bytes), span.part(2 * ring_bytes + 4 * lane, 4));
+            (Writer::new(ring, payload_bytes_max, Bell::NEVER), Reader::new(ring))
+        });
+        Ok(Self { lanes, next_lane: 0, payload_bytes_max, _memory: memory })
+    }
+
+    /// What this driver offers with such a limit.
+    pub const fn describe(payload_bytes_max: usize) -> Capabilities {
+        Capabilities { name: "loopback", payload_bytes_max, features: Features::DIRECT }
+    }
+}
+
+// SAFETY: the rings lie in `_memory`, which lives as long as the driver, and are aligned by `Buffer`.
+unsafe impl Transport for Loopback {
+    fn capabilities(&self, _peer: Peer) -> Capabilities {
+        Self::describe(self.payload_bytes_max)
+    }
+
+    fn lend(&mut self, _peer: Peer, lane: Lane, payload_bytes: usize, window: &mut Window) -> bool {
+        self.lanes[lane as usize].0.lend(window, frame_bytes_max(payload_bytes))
+    }
+
+    fn notify(&mut self, _peer: Peer, _lane: Lane, _window: &mut Window) {}
+
+    fn receive(&mut self) -> Option<Event> {
+        while let Some(&lane) = Lane::BOTH.get(self.next_lane) {
+            self.next_lane += 1;
+            let reader = &self.lanes[lane as usize].1;
+            if reader.is_ready() {
+                return Some(Event::Frames(Batch {
+                    peer: Peer(0),
+                    lane,
+                    frames: reader.frames(),
+                    pool: Span::EMPTY,
+                }));
+            }
+        }
+        self.next_lane = 0;
+        None
+    }
+
+    fn release(&mut self, batch: &Batch, consumed: Consumed) {
+        self.lanes[batch.lane as usize].1.release(consumed.bytes);
+    }
+
+    fn arm(&mut self) -> Option<u64> {
+        self.next_lane = 0;
+        None
+    }
+}

@@ -1,0 +1,173 @@
+//! A message before it is sent: a typed handler index, arguments and a payload.
+
+use crate::error::at_most;
+use crate::frame::{Extent, Type};
+use crate::link::Head;
+use crate::{Error, Source};
+use core::marker::PhantomData;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// The most 32-bit arguments that a message has.
+pub const ARGUMENTS_MAX: usize = 16;
+
+/// The three forms of an active message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Arguments only.
+    Short,
+    /// With a payload, which the handler borrows.
+    Medium,
+    /// With a payload, which lands in the receiver's segment before the handler runs.
+    Long,
+}
+
+impl Kind {
+    #[inline]
+    pub(crate) const fn frame_type(self) -> Type {
+        match self {
+            Self::Short => Type::Short,
+            Self::Medium => Type::Medium,
+            Self::Long => Type::Long,
+        }
+    }
+
+    pub(crate) fn from_wire(code: u8) -> Option<Self> {
+        [Self::Short, Self::Medium, Self::Long].into_iter().find(|kind| kind.frame_type() as u8 == code)
+    }
+}
+
+/// What a handler takes: any `zerocopy` value of up to 64 bytes, or `[u32]` for 0 to 16 words.
+pub trait Arguments: 'static {
+    #[doc(hidden)]
+    fn encode(&self) -> &[u8];
+
+    /// Calls `then`, unless `words` cannot be a `Self`.
+    #[doc(hidden)]
+    fn decode<R>(words: &[u8], then: impl FnOnce(&Self) -> R) -> Option<R>;
+}
+
+impl<T: FromBytes + IntoBytes + Immutable + 'static> Arguments for T {
+    #[inline]
+    fn encode(&self) -> &[u8] {
+        const {
+            assert!(
+                size_of::<T>() <= 4 * ARGUMENTS_MAX,
+                "arguments take at most 64 bytes: send this as a payload"
+            )
+        };
+        self.as_bytes()
+    }
+
+    #[inline]
+    fn decode<R>(words: &[u8], then: impl FnOnce(&Self) -> R) -> Option<R> {
+        let words = Some(words).filter(|words| words.len() == size_of::<T>().next_multiple_of(4))?;
+        T::read_from_prefix(words).ok().map(|(value, _)| then(&value))
+    }
+}
+
+impl Arguments for [u32] {
+    #[inline]
+    fn encode(&self) -> &[u8] {
+        self.as_bytes()
+    }
+
+    #[inline]
+    fn decode<R>(words: &[u8], then: impl FnOnce(&Self) -> R) -> Option<R> {
+        Self::ref_from_bytes(words).ok().filter(|words| words.len() <= ARGUMENTS_MAX).map(then)
+    }
+}
+
+/// The index of a handler that takes `A`, on whichever rank a message goes to.
+///
+/// Ranks that register the same handlers in the same order get the same indices.
+pub struct Handler<A: ?Sized = [u32]> {
+    index: u8,
+    arguments: PhantomData<fn(&A)>,
+}
+
+impl<A: ?Sized> Clone for Handler<A> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<A: ?Sized> Copy for Handler<A> {}
+
+impl<A: ?Sized> core::fmt::Debug for Handler<A> {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        write!(f, "Handler({})", self.index)
+    }
+}
+
+impl<A: Arguments + ?Sized> Handler<A> {
+    /// The handler that receivers register [`at`](crate::Endpoint::at) `index`.
+    #[inline]
+    pub const fn at(index: u8) -> Self {
+        Self { index, arguments: PhantomData }
+    }
+
+    /// Its slot, of 256.
+    #[inline]
+    pub const fn index(self) -> u8 {
+        self.index
+    }
+
+    /// A message of arguments only.
+    #[inline]
+    pub fn short(self, arguments: &A) -> Message<'_> {
+        Message { envelope: self.envelope(Kind::Short, arguments, 0), payload: Source::from(&()) }
+    }
+
+    /// A message whose handler borrows `payload`.
+    #[inline]
+    pub fn medium<'a>(self, arguments: &'a A, payload: impl Into<Source<'a>>) -> Message<'a> {
+        Message { envelope: self.envelope(Kind::Medium, arguments, 0), payload: payload.into() }
+    }
+
+    /// A message whose `payload` lands at `offset` in the receiver's segment.
+    #[inline]
+    pub fn long<'a>(self, arguments: &'a A, payload: impl Into<Source<'a>>, offset: u64) -> Message<'a> {
+        Message { envelope: self.envelope(Kind::Long, arguments, offset), payload: payload.into() }
+    }
+
+    #[inline]
+    pub(crate) fn envelope(self, kind: Kind, arguments: &A, offset: u64) -> Envelope<'_> {
+        Envelope { kind, handler: self.index, arguments: arguments.encode(), offset }
+    }
+}
+
+/// A request or reply, ready to send. A [`Handler`] makes it.
+#[must_use = "a message does nothing until it is sent"]
+pub struct Message<'a> {
+    pub(crate) envelope: Envelope<'a>,
+    pub(crate) payload: Source<'a>,
+}
+
+/// All of a message but its payload.
+#[derive(Clone, Copy)]
+pub(crate) struct Envelope<'a> {
+    pub kind: Kind,
+    pub handler: u8,
+    pub arguments: &'a [u8],
+    pub offset: u64,
+}
+
+impl Envelope<'_> {
+    #[inline]
+    pub fn check(&self) -> Result<(), Error> {
+        at_most(self.arguments.len().div_ceil(4), ARGUMENTS_MAX)
+    }
+
+    /// Calls `then` with the head of the frame that ends a message of `len` payload bytes.
+    #[inline(always)]
+    pub fn with_head<R>(&self, len: usize, then: impl FnOnce(Head<'_>) -> R) -> R {
+        let extent = Extent { offset: self.offset, len: len as u64 };
+        let fields = if self.kind == Kind::Long { extent.as_bytes() } else { &[] };
+        then(Head {
+            frame_type: self.kind.frame_type(),
+            handler: self.handler,
+            fields,
+            arguments: self.arguments,
+        })
+    }
+}

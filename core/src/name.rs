@@ -1,0 +1,62 @@
+//! Who a message is from or for.
+
+use core::fmt;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+/// A process's number in its job, from 0.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+    KnownLayout,
+)]
+#[repr(transparent)]
+pub struct Rank(pub u32);
+
+/// An entry of an endpoint's table of peers. Entry `n` is the default endpoint of rank `n`, so a
+/// [`Rank`] serves wherever a peer is wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Peer(pub u32);
+
+impl Rank {
+    /// The rank as an index into a table.
+    #[inline]
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl Peer {
+    /// The peer as an index into a table.
+    #[inline]
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    #[inline]
+    pub(crate) const fn rank(self) -> Rank {
+        Rank(self.0)
+    }
+}
+
+impl From<Rank> for Peer {
+    #[inline]
+    fn from(rank: Rank) -> Self {
+        Self(rank.0)
+    }
+}
+
+impl fmt::Display for Rank {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

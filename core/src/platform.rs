@@ -1,0 +1,72 @@
+//! What the core needs from its surroundings: a clock, a way to wait, and a way to end the job.
+
+use crate::{Fault, Rank};
+use core::fmt;
+
+/// What a blocked call is waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Awaited {
+    /// Room to send to this rank.
+    Room(Rank),
+    /// The end of a transfer or a flush to this rank.
+    Transfer(Rank),
+    /// This rank's part in a collective.
+    Collective(Rank),
+    /// The caller's own condition, which may depend on a rank that it named.
+    ///
+    /// A peer's direct put or another thread can make it true with no wake-up, so a platform that has
+    /// those sleeps only in short naps.
+    Condition(Option<Rank>),
+}
+
+impl Awaited {
+    /// The rank that is waited for, if one is known.
+    pub fn rank(self) -> Option<Rank> {
+        match self {
+            Self::Room(rank) | Self::Transfer(rank) | Self::Collective(rank) => Some(rank),
+            Self::Condition(rank) => rank,
+        }
+    }
+}
+
+/// What a call with nothing to do does next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Idle {
+    /// Poll again.
+    Poll,
+    /// Arm the transport, look once more, and then [`Platform::sleep`].
+    Sleep,
+}
+
+/// The machine under an endpoint: a process, a NIC core or a simulated rank.
+pub trait Platform: Send {
+    /// Nanoseconds on a clock that never runs backwards.
+    fn now(&self) -> u64;
+
+    /// How many fruitless polls a wait makes in a tight loop before it calls [`idle`](Self::idle).
+    fn spins(&self) -> u32 {
+        0
+    }
+
+    /// A poll found nothing, and `round` counts such calls since the last progress. May yield.
+    fn idle(&mut self, round: u32) -> Idle;
+
+    /// Sleeps until the armed transport has news or `timeout_ns` have passed. May return early.
+    fn sleep(&mut self, awaited: Awaited, timeout_ns: Option<u64>);
+
+    /// Ends every rank of the job with `status`. `fault` is the reason, if the library has one to report.
+    fn abort(&mut self, status: u8, fault: Option<&Fault>) -> !;
+}
+
+impl fmt::Display for Awaited {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Room(rank) => write!(f, "room to send to rank {rank}"),
+            Self::Transfer(rank) => write!(f, "a transfer or flush to rank {rank}"),
+            Self::Collective(rank) => write!(f, "rank {rank} in a collective"),
+            Self::Condition(Some(rank)) => write!(f, "a condition that depends on rank {rank}"),
+            Self::Condition(None) => f.write_str("a condition of its own"),
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! A ring of frames with one writer and one reader, on 32-bit loads and stores alone.
+//!
+//! Free space is all zero, so the reader polls the very word that publishes the next frame, and a message
+//! costs one cache line. The reader zeroes what it has handled in bulk, every quarter ring and at each
+//! wrap, and only then publishes its position. A frame never wraps: the writer skips to the start.
+//!
+//! Positions count bytes and wrap at 2³². Neither side trusts the other's with an access.
+
+use crate::Span;
+use crate::frame::{FRAME_ALIGNMENT, Header, Type};
+use crate::window::{Bell, Window};
+use core::sync::atomic::Ordering;
+
+/// Where a ring lies. Both parts start zeroed.
+#[derive(Clone, Copy, Debug)]
+pub struct Ring {
+    frames: Span,
+    released: Span,
+}
+
+impl Ring {
+    /// `frames` starts at a multiple of 16, and its length is a power of two from 16 bytes to 1 GiB.
+    /// `released` is the 32-bit word for the reader's position, best on a cache line of its own.
+    pub fn new(frames: Span, released: Span) -> Self {
+        assert!(frames.len().is_power_of_two() && (FRAME_ALIGNMENT..=1 << 30).contains(&frames.len()));
+        assert!(frames.as_ptr().addr().is_multiple_of(FRAME_ALIGNMENT));
+        Self { frames, released }
+    }
+
+    /// Where a lap starts: the position of an unused ring, or of one at which a test starts it.
+    fn first_lap(&self) -> u32 {
+        self.released.load(Ordering::Relaxed) & !(self.frames.len() as u32 - 1)
+    }
+}
+
+/// The sending side. The write position is the cursor of the [`Window`] that it lends.
+#[derive(Debug)]
+pub struct Writer {
+    ring: Ring,
+    lap: u32,
+    inline_bytes_max: usize,
+    bell: Bell,
+}
+
+impl Writer {
+    /// The other arguments are those of the windows that it will lend.
+    pub fn new(ring: Ring, inline_bytes_max: usize, bell: Bell) -> Self {
+        Self { ring, lap: ring.first_lap(), inline_bytes_max, bell }
+    }
+
+    /// Extends `window` as far as the reader allows, and says whether it now has `bytes` of room.
+    ///
+    /// Even a refusal may have published a frame that skips the ring's end, so the caller wakes a reader
+    /// that may be asleep. Once the reader has caught up, any `bytes` up to the ring's length are granted.
+    pub fn lend(&mut self, window: &mut Window, bytes: usize) -> bool {
+        let frames = self.ring.frames;
+        let mut at =
+            if window.cursor().is_null() { 0 } else { window.cursor().addr() - frames.as_ptr().addr() };
+        // Acquire: pairs with the release in `Reader::release`.
+        let released = self.ring.released.load(Ordering::Acquire);
+        let rest = frames.len() - at;
+        if rest < bytes && self.free_until(released) == frames.len() {
+            if rest > 0 {
+                let skip = Header::new(Type::Skip, 0, 0, FRAME_ALIGNMENT, rest - FRAME_ALIGNMENT);
+                Window::new(frames.skip(at), 0, Bell::NEVER).publish(frames.skip(at), skip);
+            }
+            self.lap = self.lap.wrapping_add(frames.len() as u32);
+            at = 0;
+        }
+        let room = self.free_until(released).saturating_sub(at);
+        *window = Window::new(frames.part(at, room), self.inline_bytes_max, self.bell);
+        room >= bytes
+    }
+
+    /// The offset up to which this lap may be written.
+    fn free_until(&self, released: u32) -> usize {
+        let len = self.ring.frames.len();
+        let until = released.wrapping_add(len as u32).wrapping_sub(self.lap) as i32;
+        (until.max(0) as usize).min(len)
+    }
+}
+
+/// The receiving side.
+#[derive(Debug)]
+pub struct Reader {
+    ring: Ring,
+    lap: u32,
+    at: usize,
+    zeroed: usize,
+}
+
+impl Reader {
+    /// Starts at the beginning of the ring.
+    pub fn new(ring: Ring) -> Self {
+        Self { ring, lap: ring.first_lap(), at: 0, zeroed: 0 }
+    }
+
+    /// The ring from the next frame to its end, whether or not that frame is published.
+    #[inline]
+    pub fn frames(&self) -> Span {
+        self.ring.frames.skip(self.at)
+    }
+
+    /// Whether the next frame is published.
+    #[inline]
+    pub fn is_ready(&self) -> bool {
+        self.frames().load(Ordering::Relaxed) != 0
+    }
+
+    /// Passes over `bytes` of whole frames. True if that gave the writer room, and so may have to wake it.
+    #[inline]
+    pub fn release(&mut self, bytes: usize) -> bool {
+        self.at += bytes;
+        let len = self.ring.frames.len();
+        let due = self.at - self.zeroed >= len / 4 || self.at == len;
+        if due {
+            self.give_back();
+        }
+        due
+    }
+
+    fn give_back(&mut self) {
+        self.ring.frames.part(self.zeroed, self.at - self.zeroed).zero();
+        let position = self.lap.wrapping_add(self.at as u32);
+        // Release: pairs with the acquire in `Writer::lend`.
+        self.ring.released.store(position, Ordering::Release);
+        if self.at == self.ring.frames.len() {
+            (self.lap, self.at) = (position, 0);
+        }
+        self.zeroed = self.at;
+    }
+}
+
+#[cfg(test)]
+mod tests;

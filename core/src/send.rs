@@ -1,0 +1,178 @@
+//! Sending requests, and the steps that replies share with them.
+
+use crate::endpoint::Shared;
+use crate::error::at_most;
+use crate::frame::Extent;
+use crate::link::{Link, Slot};
+use crate::message::Envelope;
+use crate::platform::Awaited;
+use crate::transfer::Mode;
+use crate::transport::Lane;
+use crate::{ARGUMENTS_MAX, Arguments, Endpoint, Error, Handler, Kind, Message, Peer, Status, Track};
+
+impl Shared {
+    /// The fast path, which the caller's constants reduce to a few stores. Gives back what it cannot send.
+    #[inline(always)]
+    pub(crate) fn post<'a>(&mut self, peer: Peer, lane: Lane, message: Message<'a>) -> Option<Message<'a>> {
+        let Message { envelope, payload } = message;
+        // A Long request's data may go directly, and must then not overtake that of an earlier one.
+        if let Some(bytes) = payload.span().filter(|_| envelope.kind != Kind::Long)
+            && envelope.check().is_ok()
+            && envelope.with_head(bytes.len(), |head| self.link.post(peer, lane, head, bytes))
+        {
+            return None;
+        }
+        // Built anew, so that the fast path need not keep the message in memory.
+        let Envelope { kind, handler, arguments, offset } = envelope;
+        Some(Message { envelope: Envelope { kind, handler, arguments, offset }, payload: payload.rebuilt() })
+    }
+
+    /// Sends a message as one frame, or does nothing and says why.
+    pub(crate) fn send_frame(
+        &mut self,
+        peer: Peer,
+        lane: Lane,
+        message: &mut Message<'_>,
+    ) -> Result<(), Error> {
+        let Message { envelope, payload } = message;
+        envelope.check()?;
+        self.regions.resolve_source(payload)?;
+        at_most(payload.len(), self.link.payload_bytes_max)?;
+        envelope.with_head(payload.len(), |head| match payload.span() {
+            Some(bytes) => self.link.send(peer, lane, head, bytes),
+            None => self.link.send_with(peer, lane, head, payload.len(), |buffer| payload.read(0, buffer)),
+        })
+    }
+}
+
+impl Endpoint {
+    /// Sends a request, polling for as long as there is no room. The payload is free again on return.
+    ///
+    /// Requests to one peer are handled in the order sent. Returning says nothing of when:
+    /// [`flush`](Self::flush) waits for that.
+    #[inline(always)]
+    pub fn request(&mut self, to: impl Into<Peer>, message: Message<'_>) -> Result<(), Error> {
+        let peer = to.into();
+        match self.shared.post(peer, Lane::Request, message) {
+            None => Ok(()),
+            Some(message) => self.request_slowly(peer, message, Mode::Block),
+        }
+    }
+
+    /// As [`request`](Self::request), but gives [`Error::Full`] in place of waiting, with nothing sent.
+    ///
+    /// A Long request that needs several frames is copied, and what finds no room leaves during polls.
+    #[inline(always)]
+    pub fn try_request(&mut self, to: impl Into<Peer>, message: Message<'_>) -> Result<(), Error> {
+        let peer = to.into();
+        match self.shared.post(peer, Lane::Request, message) {
+            None => Ok(()),
+            Some(message) => self.request_slowly(peer, message, Mode::Try),
+        }
+    }
+
+    fn request_slowly(&mut self, peer: Peer, mut message: Message<'_>, mode: Mode) -> Result<(), Error> {
+        if message.envelope.kind == Kind::Long
+            && let Some(service) = self.transfers.service
+        {
+            return (service.request)(self, peer, message, mode, Track::NONE).map(|_: Status| ());
+        }
+        let mut attempt = |endpoint: &mut Self| {
+            endpoint.check_turn(peer)?;
+            endpoint.shared.send_frame(peer, Lane::Request, &mut message)
+        };
+        match attempt(self) {
+            Err(Error::Full) if mode == Mode::Block => {
+                self.retry_for(|_| Awaited::Room(peer.rank()), attempt)
+            }
+            result => result,
+        }
+    }
+
+    /// Nothing overtakes a peer's pending queue.
+    #[inline]
+    fn check_turn(&mut self, peer: Peer) -> Result<(), Error> {
+        if self.shared.link.live(peer)?.queue.is_empty() { Ok(()) } else { Err(Error::Full) }
+    }
+
+    /// Lends `len` bytes of the transport's buffer, up to the Medium limit, to build a request's payload
+    /// in place. Polls for as long as there is no room.
+    pub fn prepare(&mut self, to: impl Into<Peer>, len: usize) -> Result<Draft<'_>, Error> {
+        let peer = to.into();
+        let slot = self.retry_for(
+            |_| Awaited::Room(peer.rank()),
+            |endpoint| {
+                endpoint
+                    .check_turn(peer)
+                    .and_then(|()| Draft::reserve(&mut endpoint.shared.link, peer, Lane::Request, len))
+            },
+        )?;
+        Ok(Draft { link: &mut self.shared.link, slot })
+    }
+
+    /// As [`prepare`](Self::prepare), but gives [`Error::Full`] in place of waiting.
+    pub fn try_prepare(&mut self, to: impl Into<Peer>, len: usize) -> Result<Draft<'_>, Error> {
+        let peer = to.into();
+        self.check_turn(peer)?;
+        Draft::new(&mut self.shared.link, peer, Lane::Request, len)
+    }
+}
+
+/// A message being built in the transport's buffer. Dropping it sends nothing.
+#[must_use = "a draft does nothing until it is sent"]
+pub struct Draft<'a> {
+    link: &'a mut Link,
+    slot: Slot,
+}
+
+impl<'a> Draft<'a> {
+    pub(crate) fn new(link: &'a mut Link, peer: Peer, lane: Lane, len: usize) -> Result<Self, Error> {
+        Ok(Self { slot: Self::reserve(link, peer, lane, len)?, link })
+    }
+
+    fn reserve(link: &mut Link, peer: Peer, lane: Lane, len: usize) -> Result<Slot, Error> {
+        at_most(len, link.payload_bytes_max)?;
+        let slot = link.reserve(peer, lane, size_of::<Extent>() / 4 + ARGUMENTS_MAX, len)?;
+        link.hold(slot);
+        Ok(slot)
+    }
+
+    /// The buffer, aligned to 16 bytes. It starts with whatever it last held.
+    pub fn payload(&mut self) -> &mut [u8] {
+        self.slot.payload()
+    }
+
+    /// Sends the buffer's first `len` bytes as a Medium message.
+    pub fn medium<A: Arguments + ?Sized>(
+        self,
+        handler: Handler<A>,
+        arguments: &A,
+        len: usize,
+    ) -> Result<(), Error> {
+        self.send(handler.envelope(Kind::Medium, arguments, 0), len)
+    }
+
+    /// Sends the buffer's first `len` bytes as a Long message, to `offset` in the receiver's segment.
+    pub fn long<A: Arguments + ?Sized>(
+        self,
+        handler: Handler<A>,
+        arguments: &A,
+        len: usize,
+        offset: u64,
+    ) -> Result<(), Error> {
+        self.send(handler.envelope(Kind::Long, arguments, offset), len)
+    }
+
+    fn send(mut self, envelope: Envelope<'_>, len: usize) -> Result<(), Error> {
+        envelope.check()?;
+        at_most(len, self.payload().len())?;
+        envelope.with_head(len, |head| self.link.publish(&mut self.slot, head, len));
+        Ok(())
+    }
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        self.link.abandon();
+    }
+}

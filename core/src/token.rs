@@ -1,0 +1,147 @@
+//! What a handler is given. Only a [`Request`] can send, and only once, so no handler can block.
+
+use crate::endpoint::Shared;
+use crate::frame::{Extent, Frame};
+use crate::transport::Lane;
+use crate::{Draft, Error, Kept, Kind, Message, Peer, Range, Rank, Sink, Source};
+use core::ops::{Deref, DerefMut};
+use zerocopy::{FromBytes, Immutable, KnownLayout};
+
+/// A user's message on its way to its handler.
+pub(crate) struct Delivery<'a> {
+    pub peer: Peer,
+    pub lane: Lane,
+    /// Its words are the user's arguments alone.
+    pub frame: Frame<'a>,
+    /// Where a Long message landed.
+    pub extent: Option<&'a Extent>,
+}
+
+/// The message that a handler is running for.
+pub struct Token<'a> {
+    pub(crate) shared: &'a mut Shared,
+    pub(crate) delivery: &'a Delivery<'a>,
+}
+
+/// The token of a request, which may be answered once.
+pub struct Request<'a>(Token<'a>);
+
+impl<'a> Token<'a> {
+    /// The rank that sent the message.
+    #[inline]
+    pub fn source(&self) -> Rank {
+        self.delivery.peer.rank()
+    }
+
+    /// The rank that is handling it.
+    #[inline]
+    pub fn rank(&self) -> Rank {
+        self.shared.regions.rank()
+    }
+
+    /// Short, Medium or Long.
+    #[inline]
+    pub fn kind(&self) -> Kind {
+        Kind::from_wire(self.delivery.frame.header.type_code()).unwrap_or(Kind::Short)
+    }
+
+    /// The index of the running handler.
+    #[inline]
+    pub fn handler(&self) -> u8 {
+        self.delivery.frame.header.handler()
+    }
+
+    /// Whether it is a request, or else a reply.
+    #[inline]
+    pub fn is_request(&self) -> bool {
+        self.delivery.lane == Lane::Request
+    }
+
+    /// A Medium message's payload, in the transport's buffer and aligned to 16 bytes. Otherwise empty.
+    #[inline]
+    pub fn payload(&self) -> &'a [u8] {
+        self.delivery.frame.payload
+    }
+
+    /// The payload as a `zerocopy` value or slice.
+    #[inline]
+    pub fn payload_as<T: FromBytes + KnownLayout + Immutable + ?Sized>(&self) -> Result<&'a T, Error> {
+        T::ref_from_bytes(self.payload())
+            .map_err(|_| Error::Invalid("the payload's length does not fit that type"))
+    }
+
+    /// Where a Long message's payload lies in this rank's segment. Otherwise empty.
+    #[inline]
+    pub fn range(&self) -> Range {
+        let (offset, len) = self.delivery.extent.map_or((0, 0), |extent| (extent.offset, extent.len));
+        Range::in_segment(self.rank(), offset, len)
+    }
+
+    /// Copies from this rank's own memory.
+    pub fn get<'b>(&self, from: Range, into: impl Into<Sink<'b>>) -> Result<(), Error> {
+        let mut sink = into.into();
+        self.shared.regions.resolve_sink(&mut sink)?;
+        sink.load(0, self.shared.regions.local(from, sink.len() as u64)?);
+        Ok(())
+    }
+
+    /// Copies into this rank's own memory.
+    pub fn put<'b>(&mut self, to: Range, from: impl Into<Source<'b>>) -> Result<(), Error> {
+        let mut source = from.into();
+        self.shared.regions.resolve_source(&mut source)?;
+        source.store(0, self.shared.regions.local(to, source.len() as u64)?);
+        Ok(())
+    }
+
+    /// Keeps the payload beyond the handler, in a buffer from the pool that
+    /// [`reserve_kept`](crate::Endpoint::reserve_kept) made. [`Error::Full`] if every buffer is in use.
+    pub fn keep(&mut self) -> Result<Kept, Error> {
+        self.shared.kept.keep(self.delivery.frame.payload)
+    }
+
+    /// Ends every rank of the job with `status`.
+    pub fn abort(&mut self, status: u8) -> ! {
+        self.shared.platform.abort(status, None)
+    }
+
+    /// The right to reply, if this is a request.
+    #[inline]
+    pub fn into_request(self) -> Option<Request<'a>> {
+        self.is_request().then_some(Request(self))
+    }
+}
+
+impl<'a> Request<'a> {
+    /// Answers the request. There is always room, and the payload is free again on return.
+    ///
+    /// A Medium or Long reply carries up to [`Limits::medium_bytes_max`](crate::Limits::medium_bytes_max).
+    #[inline(always)]
+    pub fn reply(self, message: Message<'_>) -> Result<(), Error> {
+        let (shared, peer) = (self.0.shared, self.0.delivery.peer);
+        match shared.post(peer, Lane::Reply, message) {
+            None => Ok(()),
+            Some(mut message) => shared.send_frame(peer, Lane::Reply, &mut message),
+        }
+    }
+
+    /// Lends `len` bytes of the transport's buffer, to build the reply's payload in place.
+    pub fn prepare(self, len: usize) -> Result<Draft<'a>, Error> {
+        Draft::new(&mut self.0.shared.link, self.0.delivery.peer, Lane::Reply, len)
+    }
+}
+
+impl<'a> Deref for Request<'a> {
+    type Target = Token<'a>;
+
+    #[inline]
+    fn deref(&self) -> &Token<'a> {
+        &self.0
+    }
+}
+
+impl DerefMut for Request<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}

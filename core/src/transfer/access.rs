@@ -1,0 +1,256 @@
+//! Put, get and queued requests.
+
+use super::pattern::{Shape, Stride};
+use super::queue::{Mode, Operation, Work};
+use crate::error::at_most;
+use crate::message::Envelope;
+use crate::payload::{MUST_BE_LENT, Origin, Target};
+use crate::region::RegionId;
+use crate::{Counter, Endpoint, Error, Kind, Message, Peer, Range, Sink, Source, Span, Status, Track};
+
+impl Endpoint {
+    /// The first `len` bytes of `range`, if they can be loaded and stored now.
+    #[inline(always)]
+    pub(super) fn direct(&self, range: Range, len: u64) -> Option<Span> {
+        let segment = self.shared.link.peers.get(range.rank.index())?.direct;
+        let plain = range.region == RegionId::SEGMENT && len != 0 && range.check(len).is_ok();
+        segment.get(range.start, len).filter(|_| plain)
+    }
+
+    /// As [`direct`](Self::direct), for the local side.
+    #[inline(always)]
+    fn own(&self, range: Range) -> Option<Span> {
+        let plain = range.rank == self.rank() && range.region == RegionId::SEGMENT;
+        self.shared
+            .regions
+            .segment_memory()
+            .get(range.start, range.end.checked_sub(range.start)?)
+            .filter(|_| plain)
+    }
+
+    /// The fast path of a put. Gives back a source that needs the slow one.
+    #[inline(always)]
+    fn put_directly<'a>(&mut self, to: Range, source: Source<'a>) -> Option<Source<'a>> {
+        let local = if let Origin::Range(range) = source.0 { self.own(range) } else { source.span() };
+        match local.and_then(|local| Some((local, self.direct(to, local.len() as u64)?))) {
+            Some((local, remote)) => remote.copy_from(local),
+            None => return Some(source.rebuilt()),
+        }
+        None
+    }
+
+    #[inline(always)]
+    fn get_directly<'a>(&mut self, from: Range, mut sink: Sink<'a>) -> Option<Sink<'a>> {
+        let local = if let Target::Range(range) = sink.0 { self.own(range) } else { sink.span() };
+        match local.and_then(|local| Some((local, self.direct(from, local.len() as u64)?))) {
+            Some((local, remote)) => local.copy_from(remote),
+            None => return Some(sink.rebuilt()),
+        }
+        None
+    }
+
+    /// Writes `from`, of any length, at the start of `to`. Polls until the source is free again.
+    ///
+    /// The bytes may land later, and in any order with other operations: see [`flush`](Self::flush) and
+    /// [`fence`](Self::fence). An error at the target is reported by the next flush.
+    #[inline(always)]
+    pub fn put<'a>(&mut self, to: Range, from: impl Into<Source<'a>>) -> Result<(), Error> {
+        match self.put_directly(to, from.into()) {
+            None => Ok(()),
+            Some(source) => self.submit_put(to.rebuilt(), source, None, Mode::Block, Track::NONE).map(|_| ()),
+        }
+    }
+
+    /// As [`put`](Self::put), but never blocks: the put is done, in progress, or refused with
+    /// [`Error::Full`] and nothing done.
+    ///
+    /// A range is read until `track` says that it is reusable. A borrowed source that cannot leave at once
+    /// is copied, and may then be at most [`Limits::long_bytes_max`](crate::Limits::long_bytes_max) long.
+    #[inline(always)]
+    pub fn try_put<'a>(
+        &mut self,
+        to: Range,
+        from: impl Into<Source<'a>>,
+        track: impl Into<Track>,
+    ) -> Result<Status, Error> {
+        match self.put_directly(to, from.into()) {
+            None => Ok(Status::Done),
+            Some(source) => self.submit_put(to.rebuilt(), source, None, Mode::Queue, track.into()),
+        }
+    }
+
+    /// Fills `into`, of any length, from the start of `from`. Polls until it has arrived.
+    #[inline(always)]
+    pub fn get<'a>(&mut self, from: Range, into: impl Into<Sink<'a>>) -> Result<(), Error> {
+        match self.get_directly(from, into.into()) {
+            None => Ok(()),
+            Some(sink) => {
+                self.submit_get(from.rebuilt(), sink, None, Mode::Block, Counter::OWN.into()).map(|_| ())
+            }
+        }
+    }
+
+    /// As [`get`](Self::get), but never blocks, so `into` is a range or a span.
+    #[inline(always)]
+    pub fn try_get(
+        &mut self,
+        from: Range,
+        into: impl Into<Sink<'static>>,
+        track: impl Into<Track>,
+    ) -> Result<Status, Error> {
+        let sink = Some(into.into()).filter(|sink| !sink.is_borrowed()).ok_or(MUST_BE_LENT)?;
+        match self.get_directly(from, sink) {
+            None => Ok(Status::Done),
+            Some(sink) => self.submit_get(from.rebuilt(), sink, None, Mode::Queue, track.into()),
+        }
+    }
+
+    /// As [`put`](Self::put), for equally spaced blocks.
+    pub fn put_strided<'a>(
+        &mut self,
+        to: Range,
+        from: impl Into<Source<'a>>,
+        stride: Stride,
+    ) -> Result<(), Error> {
+        self.submit_put(to, from.into(), Some(stride), Mode::Block, Track::NONE).map(|_| ())
+    }
+
+    /// As [`try_put`](Self::try_put), for equally spaced blocks.
+    pub fn try_put_strided<'a>(
+        &mut self,
+        to: Range,
+        from: impl Into<Source<'a>>,
+        stride: Stride,
+        track: impl Into<Track>,
+    ) -> Result<Status, Error> {
+        self.submit_put(to, from.into(), Some(stride), Mode::Queue, track.into())
+    }
+
+    /// As [`get`](Self::get), for equally spaced blocks.
+    pub fn get_strided<'a>(
+        &mut self,
+        from: Range,
+        into: impl Into<Sink<'a>>,
+        stride: Stride,
+    ) -> Result<(), Error> {
+        self.submit_get(from, into.into(), Some(stride), Mode::Block, Counter::OWN.into()).map(|_| ())
+    }
+
+    /// As [`try_get`](Self::try_get), for equally spaced blocks.
+    pub fn try_get_strided(
+        &mut self,
+        from: Range,
+        into: impl Into<Sink<'static>>,
+        stride: Stride,
+        track: impl Into<Track>,
+    ) -> Result<Status, Error> {
+        let sink = Some(into.into()).filter(|sink| !sink.is_borrowed()).ok_or(MUST_BE_LENT)?;
+        self.submit_get(from, sink, Some(stride), Mode::Queue, track.into())
+    }
+
+    /// Sends a request now, or else leaves it in the peer's pending queue, from which polls send it.
+    /// No later operation on that peer overtakes it. Never blocks: [`Error::Full`] if the queue is.
+    ///
+    /// The payload is treated as in [`try_put`](Self::try_put). The request is complete once its handler
+    /// has run, and the handler of its reply too.
+    pub fn queue_request(
+        &mut self,
+        to: impl Into<Peer>,
+        message: Message<'_>,
+        track: impl Into<Track>,
+    ) -> Result<Status, Error> {
+        self.submit_request(to.into(), message, Mode::Queue, track.into())
+    }
+
+    /// Ends the operations in the pending queue of `peer` that have not begun, with [`Error::Cancelled`].
+    /// Returns how many there were.
+    pub fn cancel(&mut self, peer: impl Into<Peer>) -> Result<usize, Error> {
+        let peer = peer.into();
+        self.shared.link.live(peer)?;
+        Ok(self.enter(|endpoint| endpoint.purge(peer, Error::Cancelled, true)))
+    }
+
+    pub(super) fn submit_request(
+        &mut self,
+        peer: Peer,
+        message: Message<'_>,
+        mode: Mode,
+        track: Track,
+    ) -> Result<Status, Error> {
+        message.envelope.check()?;
+        let Message { envelope: Envelope { kind, handler, arguments, offset }, payload: mut source } =
+            message;
+        let pin = self.shared.regions.resolve_source(&mut source)?;
+        let limits = self.limits();
+        at_most(
+            source.len(),
+            if kind == Kind::Long { limits.long_bytes_max } else { limits.medium_bytes_max },
+        )?;
+        let arguments = heapless::Vec::from_slice(arguments).unwrap_or_default();
+        let mut operation = Operation::new(peer, Work::Message { kind, handler, arguments, offset }, track);
+        (operation.shape, operation.pin, operation.source) = (Shape::dense(source.len()), pin, source);
+        self.submit(operation, mode)
+    }
+
+    fn submit_put(
+        &mut self,
+        to: Range,
+        mut source: Source<'_>,
+        stride: Option<Stride>,
+        mode: Mode,
+        track: Track,
+    ) -> Result<Status, Error> {
+        let pin = self.shared.regions.resolve_source(&mut source)?;
+        let mut operation = self.access(to, true, source.len(), stride, track)?;
+        (operation.pin, operation.source) = (pin, source);
+        self.submit(operation, mode)
+    }
+
+    fn submit_get(
+        &mut self,
+        from: Range,
+        mut sink: Sink<'_>,
+        stride: Option<Stride>,
+        mode: Mode,
+        track: Track,
+    ) -> Result<Status, Error> {
+        let pin = self.shared.regions.resolve_sink(&mut sink)?;
+        let mut operation = self.access(from, false, sink.len(), stride, track)?;
+        (operation.pin, operation.sink) = (pin, sink);
+        self.submit(operation, mode)
+    }
+
+    /// A put or get whose two sides have been checked.
+    #[inline]
+    fn access<'a>(
+        &mut self,
+        remote: Range,
+        is_put: bool,
+        local_bytes: usize,
+        stride: Option<Stride>,
+        track: Track,
+    ) -> Result<Operation<'a>, Error> {
+        let shape = stride.map_or(Ok(Shape::dense(local_bytes)), Shape::strided)?;
+        let len = shape.local.extent(shape.total);
+        if len > local_bytes as u64 {
+            return Err(Error::OutOfBounds { offset: 0, len });
+        }
+        self.check_remote(remote, shape.remote.extent(shape.total))?;
+        let work = Work::Access { is_put, region: remote.region, offset: remote.start };
+        let mut operation = Operation::new(remote.rank.into(), work, track);
+        operation.shape = shape;
+        Ok(operation)
+    }
+
+    /// All that the caller can know of an access: its rank, its range, and a segment's length.
+    pub(super) fn check_remote(&mut self, remote: Range, len: u64) -> Result<(), Error> {
+        self.shared.link.live(remote.rank.into())?;
+        remote.check(len)?;
+        let segment = self.segment(remote.rank);
+        if remote.region == RegionId::SEGMENT && !segment.is_empty() {
+            segment.at(remote.start).check(len)
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Waiting for, and ordering, everything that went before.
+
+use super::queue::{Mode, Operation, Work};
+use crate::platform::Awaited;
+use crate::{Counter, Endpoint, Error, Peer, Status};
+use core::sync::atomic::{Ordering, fence};
+
+impl Endpoint {
+    /// Polls until every earlier operation on `peer` is complete: puts and atomics have landed, gets have
+    /// arrived, and requests have been handled, their replies too. Returns the first error among those
+    /// that had no counter.
+    ///
+    /// Unless all of them were direct, this needs the peer to poll.
+    pub fn flush(&mut self, peer: impl Into<Peer>) -> Result<(), Error> {
+        self.submit_flush(peer.into(), false, Mode::Block, Some(Counter::OWN)).map(|_| ())
+    }
+
+    /// As [`flush`](Self::flush), but never blocks: `done` counts the flush.
+    pub fn try_flush(&mut self, peer: impl Into<Peer>, done: Counter) -> Result<Status, Error> {
+        self.submit_flush(peer.into(), false, Mode::Queue, Some(done))
+    }
+
+    /// As [`flush`](Self::flush), for every peer. Its cost follows the peers used since the last one.
+    pub fn flush_all(&mut self) -> Result<(), Error> {
+        let started = self.start_flush_all(Counter::OWN);
+        let ended = self.wait(Counter::OWN);
+        started.and(ended)
+    }
+
+    /// Starts a flush of every peer, which `done` counts. Blocks only while the table of operations is
+    /// full. Even after an error, the other peers' flushes have been started.
+    pub fn start_flush_all(&mut self, done: Counter) -> Result<(), Error> {
+        self.transfers.service.ok_or(Error::Unsupported)?;
+        self.counters.check(done.into())?;
+        fence(Ordering::SeqCst);
+        let mut result = Ok(());
+        let mut next = core::mem::take(&mut self.shared.link.first_listed);
+        while let Some(peer) = next.checked_sub(1).map(Peer) {
+            let state = &mut self.shared.link.peers[peer.index()];
+            (next, state.listed) = (state.next_listed, false);
+            if !self.is_flushed(peer) {
+                let attempt = |endpoint: &mut Self| endpoint.try_flush(peer, done);
+                result = result.and(self.retry_for(|_| Awaited::Room(peer.rank()), attempt).map(|_| ()));
+            }
+        }
+        result
+    }
+
+    /// Orders operations on `peer`: those made after this take effect only when those before it are
+    /// complete. It does not wait for that, but later ones stay pending until then.
+    pub fn fence(&mut self, peer: impl Into<Peer>) -> Result<(), Error> {
+        let peer = peer.into();
+        let attempt = |endpoint: &mut Self| endpoint.submit_flush(peer, true, Mode::Queue, None);
+        self.retry_for(|_| Awaited::Room(peer.rank()), attempt).map(|_| ())
+    }
+
+    fn is_flushed(&self, peer: Peer) -> bool {
+        let state = &self.shared.link.peers[peer.index()];
+        let queue = &state.queue;
+        !state.unflushed && queue.is_empty() && queue.in_flight == 0 && queue.failure.error().is_none()
+    }
+
+    fn submit_flush(
+        &mut self,
+        peer: Peer,
+        holds: bool,
+        mode: Mode,
+        done: Option<Counter>,
+    ) -> Result<Status, Error> {
+        self.shared.link.live(peer)?;
+        // Direct operations are the processor's own stores.
+        fence(Ordering::SeqCst);
+        if self.is_flushed(peer) {
+            return Ok(Status::Done);
+        }
+        self.submit(
+            Operation::new(peer, Work::Flush { holds }, done.map(Into::into).unwrap_or_default()),
+            mode,
+        )
+    }
+}

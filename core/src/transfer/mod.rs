@@ -1,0 +1,90 @@
+//! Put, get, atomics, flushes and the pending queue: written once over frames, with direct loads and
+//! stores, or a driver's own engine, where the transport has them.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `access`, `atomic`, `flush` | The calls, and their fast paths |
+//! | `queue` | The table of operations in flight, and each peer's pending queue |
+//! | `issue` | Moving one operation along, by whichever path reaches its target |
+//! | `serve` | Answering peers' frames, and taking their answers |
+//! | `wire`, `pattern`, `staging` | Frame fields, strided layouts, and copies of borrowed sources |
+
+mod access;
+mod atomic;
+mod flush;
+mod issue;
+mod pattern;
+mod queue;
+mod serve;
+mod staging;
+mod wire;
+
+pub use atomic::Atomic;
+pub use pattern::Stride;
+pub(crate) use queue::{Mode, PeerQueue, Transfers};
+
+use crate::counter::Counters;
+use crate::frame::{Frame, Malformed};
+use crate::transport::Event;
+use crate::{Endpoint, Error, Message, Peer, Status, Track};
+
+/// The sizes of the tables behind transfers.
+#[derive(Clone, Copy, Debug)]
+pub struct TransferConfig {
+    /// Operations in flight or pending. One peer gets at most half.
+    pub operations_max: usize,
+    /// Completion counters.
+    pub counters_max: usize,
+    /// The payload of a Long request, and the most that a call that does not block copies from a borrowed
+    /// source. Twice this is set aside for such copies.
+    pub long_bytes_max: usize,
+}
+
+impl Default for TransferConfig {
+    /// What a host gives its endpoints.
+    fn default() -> Self {
+        Self { operations_max: 512, counters_max: 4096, long_bytes_max: 1 << 20 }
+    }
+}
+
+/// The way in for the rest of the core, so that nothing here is linked unless it is enabled.
+pub(crate) struct Service {
+    pub request: fn(&mut Endpoint, Peer, Message<'_>, Mode, Track) -> Result<Status, Error>,
+    pub event: fn(&mut Endpoint, &Event),
+    frame: fn(&mut Endpoint, Peer, &mut Frame<'_>) -> Result<(), Malformed>,
+    pump: fn(&mut Endpoint) -> usize,
+}
+
+impl Endpoint {
+    /// Adds counters, put, get, atomics, flushes, the pending queue and Long requests of several frames.
+    /// Without it those give [`Error::Unsupported`], here and to peers. Hosted endpoints have it.
+    pub fn enable_transfers(&mut self, config: &TransferConfig) -> Result<(), Error> {
+        if self.transfers.service.is_some() {
+            return Err(Error::Invalid("transfers are already enabled"));
+        }
+        let service = &Service {
+            request: Self::submit_request,
+            event: Self::transfer_event,
+            frame: Self::serve,
+            pump: Self::pump_queues,
+        };
+        self.counters = Counters::new(&mut self.storage, config.counters_max)?;
+        self.transfers = Transfers::new(&mut self.storage, config, service)?;
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn pump_transfers(&mut self) -> usize {
+        if self.transfers.waiting.len() == 0 {
+            return 0;
+        }
+        self.transfers.service.map_or(0, |service| (service.pump)(self))
+    }
+
+    pub(crate) fn transfer_frame(&mut self, peer: Peer, frame: &mut Frame<'_>) -> Result<(), Malformed> {
+        match self.transfers.service {
+            Some(service) => (service.frame)(self, peer, frame),
+            None => self.serve_flush_only(peer, frame),
+        }
+    }
+}

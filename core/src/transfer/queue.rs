@@ -1,0 +1,402 @@
+//! The life of an operation: submitted, pending behind its peer's earlier ones, issued, and ended.
+//!
+//! While a peer has anything pending, its fast paths stay closed, so nothing overtakes.
+
+use super::pattern::Shape;
+use super::staging::Staging;
+use super::wire::{Ack, UNTRACKED, Update};
+use super::{Service, TransferConfig};
+use crate::platform::Awaited;
+use crate::region::{Pin, RegionId};
+use crate::storage::Owned;
+use crate::worklist::Worklist;
+use crate::{ARGUMENTS_MAX, Counter, Endpoint, Error, Kind, Peer, Sink, Source, Status, Storage, Track};
+use zerocopy::FromZeros;
+
+/// What a call does when its operation cannot be issued at once.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    /// Waits until the caller's buffer has been read or filled.
+    Block,
+    /// Refuses.
+    Try,
+    /// Leaves it pending.
+    Queue,
+}
+
+#[derive(FromZeros)]
+pub(crate) struct PeerQueue {
+    first: u32,
+    last: u32,
+    pending: u32,
+    /// Issued, but not ended.
+    pub(super) in_flight: u32,
+    pub(super) offloads: u32,
+    staged_blocks: u32,
+    /// The first error of an operation that had no counter, for the next flush.
+    pub(super) failure: Ack,
+}
+
+impl PeerQueue {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.pending == 0
+    }
+}
+
+pub(super) enum Work {
+    Message {
+        kind: Kind,
+        handler: u8,
+        arguments: heapless::Vec<u8, { 4 * ARGUMENTS_MAX }>,
+        offset: u64,
+    },
+    Access {
+        is_put: bool,
+        region: RegionId,
+        offset: u64,
+    },
+    Atomic(Update),
+    /// With `holds`, a fence: what follows stays pending until the answer has come.
+    Flush {
+        holds: bool,
+    },
+}
+
+pub(super) struct Operation<'a> {
+    pub peer: Peer,
+    pub work: Work,
+    pub shape: Shape,
+    pub source: Source<'a>,
+    pub sink: Sink<'a>,
+    pub pin: Pin,
+    pub track: Track,
+    /// Bytes on their way, and bytes that came back as frames.
+    pub sent: u64,
+    pub received: u64,
+    /// Whether all of it has been sent, apart from a message's closing flush.
+    pub delivered: bool,
+    /// Frames that await an answer, and transfers that the driver has yet to finish.
+    pub answers: u32,
+    pub offloads: u32,
+    /// The driver may still read the source.
+    pub source_lent: bool,
+    pub error: Option<Error>,
+    issued: bool,
+    /// Whether the counters of `track` have been raised. A lowered one is taken out of `track`.
+    counted: bool,
+    staged_blocks: u64,
+}
+
+impl<'a> Operation<'a> {
+    #[inline]
+    pub fn new(peer: Peer, work: Work, track: Track) -> Self {
+        Self {
+            peer,
+            work,
+            shape: Shape::default(),
+            source: crate::Span::EMPTY.into(),
+            sink: Sink::NONE,
+            pin: Pin::default(),
+            track,
+            sent: 0,
+            received: 0,
+            delivered: false,
+            answers: 0,
+            offloads: 0,
+            source_lent: false,
+            error: None,
+            issued: false,
+            counted: false,
+            staged_blocks: 0,
+        }
+    }
+
+    pub fn fail(&mut self, error: Option<Error>) {
+        self.error = self.error.or(error);
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.sent > 0 || self.delivered
+    }
+}
+
+struct Entry {
+    /// The next in its peer's queue, or the next free one.
+    next: u32,
+    operation: Option<Operation<'static>>,
+}
+
+// SAFETY: only a borrowed closure is not `Send`, and it is used only while its call blocks.
+#[allow(unsafe_code)]
+unsafe impl Send for Entry {}
+
+#[derive(Default)]
+pub(crate) struct Transfers {
+    pub service: Option<&'static Service>,
+    entries: Owned<[Entry]>,
+    first_free: u32,
+    /// The peers that have operations pending.
+    pub(super) waiting: Worklist,
+    staging: Staging,
+}
+
+impl Transfers {
+    pub(super) fn new(
+        storage: &mut Storage,
+        config: &TransferConfig,
+        service: &'static Service,
+    ) -> Result<Self, Error> {
+        let len = config.operations_max.max(2);
+        Ok(Self {
+            service: Some(service),
+            entries: storage.table(len, |index| Entry { next: index as u32 + 1, operation: None })?,
+            first_free: 0,
+            waiting: Worklist::new(storage, len)?,
+            staging: Staging::new(storage, config.long_bytes_max)?,
+        })
+    }
+
+    pub fn long_bytes_max(&self) -> usize {
+        self.staging.bytes_max
+    }
+
+    pub fn awaited(&self) -> Option<Awaited> {
+        let operation = self.entries.iter().find_map(|entry| entry.operation.as_ref())?;
+        Some(Awaited::Transfer(operation.peer.rank()))
+    }
+
+    pub(super) fn find(&mut self, ticket: u32) -> Option<&mut Operation<'static>> {
+        self.entries.get_mut(ticket as usize)?.operation.as_mut()
+    }
+
+    pub(super) fn get(&mut self, ticket: u32) -> &mut Operation<'static> {
+        self.find(ticket).unwrap_or_else(|| unreachable!())
+    }
+}
+
+impl Endpoint {
+    /// Accepts an operation, or refuses it with nothing done. Only `Mode::Block` takes a borrowed sink.
+    pub(super) fn submit(&mut self, mut operation: Operation<'_>, mode: Mode) -> Result<Status, Error> {
+        let peer = operation.peer;
+        self.transfers.service.ok_or(Error::Unsupported)?;
+        self.counters.check(operation.track)?;
+        if mode == Mode::Block {
+            self.retry_for(|_| Awaited::Room(peer.rank()), |endpoint| endpoint.check_room(peer))?;
+            let own = Some(Counter::OWN);
+            if operation.track.complete != own {
+                operation.track.reusable = own;
+            }
+        } else {
+            self.check_room(peer)?;
+        }
+        #[allow(unsafe_code)]
+        // SAFETY: a borrowed buffer is replaced by a copy in `admit`, or else this call waits below until
+        // it has been used. If a panic cuts that short, `enter` never runs anything again.
+        let operation = unsafe { core::mem::transmute::<Operation<'_>, Operation<'static>>(operation) };
+        match self.enter(|endpoint| endpoint.admit(operation, mode))? {
+            Status::InProgress if mode == Mode::Block => self.wait(Counter::OWN).map(|()| Status::Done),
+            status => Ok(status),
+        }
+    }
+
+    fn check_room(&mut self, peer: Peer) -> Result<(), Error> {
+        let queue = &self.shared.link.live(peer)?.queue;
+        let len = self.transfers.entries.len() as u32;
+        let room = self.transfers.first_free < len && queue.pending + queue.in_flight < len / 2;
+        if room { Ok(()) } else { Err(Error::Full) }
+    }
+
+    fn admit(&mut self, operation: Operation<'static>, mode: Mode) -> Result<Status, Error> {
+        let (peer, ticket) = (operation.peer, self.transfers.first_free);
+        self.shared.regions.count(operation.pin, 1);
+        let entry = &mut self.transfers.entries[ticket as usize];
+        (self.transfers.first_free, entry.operation) = (entry.next, Some(operation));
+        self.shared.link.list(peer);
+        if let Err(error) = self.issue_or_queue(ticket, mode) {
+            self.remove(ticket);
+            return Err(error);
+        }
+        let operation = self.transfers.get(ticket);
+        if operation.issued && operation.answers + operation.offloads == 0 {
+            return self.remove(ticket).map_or(Ok(Status::Done), Err);
+        }
+        // A copied source is free already. A blocked call's is not, until it has been read.
+        let has_left = operation.issued && !operation.source_lent;
+        let source_free = has_left || operation.staged_blocks != 0;
+        let untracked = operation.track == Track::NONE;
+        operation.track.reusable.take_if(|_| source_free);
+        operation.counted = true;
+        let (track, issued) = (operation.track, operation.issued);
+        track.reusable.into_iter().chain(track.complete).for_each(|counter| self.counters.raise(counter));
+        self.shared.link.peers[peer.index()].queue.in_flight += u32::from(issued);
+        let done = if untracked { has_left } else { track == Track::NONE };
+        Ok(if done { Status::Done } else { Status::InProgress })
+    }
+
+    /// Issues what can be issued now, and leaves the rest pending. An error means that nothing was done.
+    fn issue_or_queue(&mut self, ticket: u32, mode: Mode) -> Result<(), Error> {
+        let operation = self.transfers.get(ticket);
+        let (peer, must_copy) = (operation.peer, mode != Mode::Block && operation.source.is_borrowed());
+        let has_turn = self.shared.link.peers[peer.index()].queue.is_empty();
+        if !has_turn && mode == Mode::Try {
+            return Err(Error::Full);
+        }
+        // Once its first frame has left there is no way back, so a longer source is copied beforehand.
+        let copied = must_copy && self.needs_several_frames(ticket);
+        if copied {
+            self.stage(ticket)?;
+        }
+        if has_turn && self.issue(ticket) {
+            self.transfers.get(ticket).issued = true;
+            return Ok(());
+        }
+        let operation = self.transfers.get(ticket);
+        if mode == Mode::Try && !operation.has_begun() && !copied {
+            return Err(Error::Full);
+        }
+        if must_copy && !copied && !operation.delivered {
+            self.stage(ticket).map_err(|_| Error::Full)?;
+        }
+        let state = &mut self.shared.link.peers[peer.index()];
+        state.close();
+        if state.queue.is_empty() {
+            state.queue.first = ticket;
+            self.transfers.waiting.push(peer.0);
+        } else {
+            self.transfers.entries[state.queue.last as usize].next = ticket;
+        }
+        (state.queue.last, state.queue.pending) = (ticket, state.queue.pending + 1);
+        Ok(())
+    }
+
+    fn stage(&mut self, ticket: u32) -> Result<(), Error> {
+        let (peer, total) =
+            (self.transfers.get(ticket).peer, self.transfers.get(ticket).shape.total as usize);
+        let queue = &mut self.shared.link.peers[peer.index()].queue;
+        let (copy, blocks) = self.transfers.staging.take(total, queue.staged_blocks)?;
+        queue.staged_blocks += blocks.count_ones();
+        let operation = self.transfers.get(ticket);
+        for (at, place) in operation.shape.local.runs(0, total) {
+            operation.source.store(at, copy.part(place.start, place.len()));
+        }
+        operation.shape.pack_local();
+        (operation.source, operation.staged_blocks) = (copy.into(), blocks);
+        Ok(())
+    }
+
+    /// Moves each waiting peer's queue along. Returns a count of what moved.
+    pub(super) fn pump_queues(&mut self) -> usize {
+        let mut work = 0;
+        for _ in 0..self.transfers.waiting.len() {
+            let Some(peer) = self.transfers.waiting.pop() else { break };
+            while let Some(ticket) = self.first_pending(Peer(peer)) {
+                let before = self.transfers.get(ticket).sent;
+                if !self.issue(ticket) {
+                    work += usize::from(self.transfers.get(ticket).sent != before);
+                    self.shared.link.peers[peer as usize].close();
+                    self.transfers.waiting.push(peer);
+                    break;
+                }
+                self.dequeue(Peer(peer));
+                self.settle(ticket);
+                work += 1;
+            }
+        }
+        work
+    }
+
+    fn first_pending(&self, peer: Peer) -> Option<u32> {
+        let queue = &self.shared.link.peers[peer.index()].queue;
+        (!queue.is_empty()).then_some(queue.first)
+    }
+
+    /// Takes the first pending operation out of the queue, as issued.
+    fn dequeue(&mut self, peer: Peer) {
+        let queue = &mut self.shared.link.peers[peer.index()].queue;
+        self.transfers.get(queue.first).issued = true;
+        queue.first = self.transfers.entries[queue.first as usize].next;
+        (queue.pending, queue.in_flight) = (queue.pending - 1, queue.in_flight + 1);
+    }
+
+    /// Lowers the counters whose moments have come, and ends the operation if nothing is left of it.
+    pub(super) fn settle(&mut self, ticket: u32) {
+        let operation = self.transfers.get(ticket);
+        if !(operation.issued && operation.counted) {
+            return;
+        }
+        let (peer, error, source_free) = (operation.peer, operation.error, !operation.source_lent);
+        let ended = operation.answers + operation.offloads == 0;
+        let reusable = operation.track.reusable.take_if(|_| source_free);
+        let complete = operation.track.complete.filter(|_| ended);
+        if ended {
+            self.remove(ticket);
+            self.shared.link.peers[peer.index()].queue.in_flight -= 1;
+            if reusable.or(complete).is_none() {
+                self.remember_failure(peer, error);
+            }
+        }
+        reusable.into_iter().chain(complete).for_each(|counter| self.counters.lower(counter, error));
+    }
+
+    /// Keeps an error that no counter took for the next flush. A loss needs no keeping: it lasts.
+    pub(super) fn remember_failure(&mut self, peer: Peer, error: Option<Error>) {
+        if !matches!(error, None | Some(Error::Cancelled | Error::PeerLost(_))) {
+            let failure = &mut self.shared.link.list(peer).queue.failure;
+            *failure = Ack::new(UNTRACKED, failure.error().or(error));
+        }
+    }
+
+    /// Frees the operation's entry and all that it held, and returns its error.
+    fn remove(&mut self, ticket: u32) -> Option<Error> {
+        let entry = &mut self.transfers.entries[ticket as usize];
+        let operation = entry.operation.as_ref()?;
+        let error = operation.error;
+        self.shared.regions.count(operation.pin, -1);
+        self.transfers.staging.give_back(operation.staged_blocks);
+        self.shared.link.peers[operation.peer.index()].queue.staged_blocks -=
+            operation.staged_blocks.count_ones();
+        (entry.operation, entry.next) = (None, self.transfers.first_free);
+        self.transfers.first_free = ticket;
+        error
+    }
+
+    /// Ends the pending operations of `peer` with `error`: all, or all but one that has begun.
+    pub(super) fn purge(&mut self, peer: Peer, error: Error, spare_begun: bool) -> usize {
+        let first = self.first_pending(peer);
+        let spared = first.filter(|&ticket| spare_begun && self.transfers.get(ticket).has_begun());
+        if let Some(ticket) = spared {
+            let queue = &mut self.shared.link.peers[peer.index()].queue;
+            (queue.first, queue.pending) = (self.transfers.entries[ticket as usize].next, queue.pending - 1);
+        }
+        let mut purged = 0;
+        while let Some(ticket) = self.first_pending(peer) {
+            self.dequeue(peer);
+            self.transfers.get(ticket).fail(Some(error));
+            self.settle(ticket);
+            purged += 1;
+        }
+        match spared {
+            Some(ticket) => {
+                let queue = &mut self.shared.link.peers[peer.index()].queue;
+                (queue.first, queue.last, queue.pending) = (ticket, ticket, 1);
+            }
+            None => self.transfers.waiting.remove(peer.0),
+        }
+        purged
+    }
+
+    /// Ends every operation on a lost peer.
+    pub(super) fn fail_operations(&mut self, peer: Peer) {
+        let error = Error::PeerLost(peer.rank());
+        for ticket in 0..self.transfers.entries.len() as u32 {
+            if let Some(operation) = self.transfers.find(ticket).filter(|operation| operation.peer == peer) {
+                (operation.answers, operation.offloads, operation.source_lent) = (0, 0, false);
+                operation.fail(Some(error));
+                self.shared.link.list(peer).unflushed = true;
+                self.settle(ticket);
+            }
+        }
+        self.purge(peer, error, false);
+    }
+}

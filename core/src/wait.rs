@@ -1,0 +1,165 @@
+//! Blocking, written once: poll, spin, and then let the platform yield or sleep.
+
+use crate::platform::{Awaited, Idle};
+use crate::{Endpoint, Error, Peer, Rank};
+use core::time::Duration;
+
+impl Endpoint {
+    /// Polls until `condition` holds, sleeping while nothing happens.
+    ///
+    /// The condition may depend on any rank, so each rank that is lost ends one such wait with
+    /// [`Error::PeerLost`]. Wait again to carry on without it.
+    #[inline]
+    pub fn wait_until(&mut self, mut condition: impl FnMut(&mut Self) -> bool) -> Result<(), Error> {
+        self.block(|_| Awaited::Condition(None), |endpoint| endpoint.look(&mut condition))
+    }
+
+    /// As [`wait_until`](Self::wait_until), but gives [`Error::TimedOut`] after `timeout`.
+    pub fn wait_timeout(
+        &mut self,
+        timeout: Duration,
+        mut condition: impl FnMut(&mut Self) -> bool,
+    ) -> Result<(), Error> {
+        let deadline = self.now().saturating_add(timeout.as_nanos().try_into().unwrap_or(u64::MAX));
+        self.block_until(
+            Some(deadline),
+            |_| Awaited::Condition(None),
+            |endpoint| {
+                endpoint
+                    .look(&mut condition)
+                    .or_else(|| (endpoint.now() >= deadline).then_some(Err(Error::TimedOut)))
+            },
+        )
+    }
+
+    /// As [`wait_until`](Self::wait_until), for a condition that depends on `peer` alone. It fails whenever
+    /// that peer is lost, and for no other; a long stall is reported with the peer's rank.
+    #[inline]
+    pub fn wait_on(
+        &mut self,
+        peer: impl Into<Peer>,
+        mut condition: impl FnMut(&mut Self) -> bool,
+    ) -> Result<(), Error> {
+        let peer = peer.into();
+        self.block(
+            |_| Awaited::Condition(Some(peer.rank())),
+            |endpoint| {
+                if condition(endpoint) {
+                    Some(Ok(()))
+                } else {
+                    endpoint.shared.link.live(peer).err().map(Err)
+                }
+            },
+        )
+    }
+
+    /// Makes a call that does not block into one that does: repeats `attempt`, polling in between, for as
+    /// long as it gives [`Error::Full`].
+    #[inline]
+    pub fn retry<T>(&mut self, attempt: impl FnMut(&mut Self) -> Result<T, Error>) -> Result<T, Error> {
+        self.retry_for(Self::awaited_operation, attempt)
+    }
+
+    #[inline]
+    pub(crate) fn retry_for<T>(
+        &mut self,
+        awaited: impl Fn(&Self) -> Awaited,
+        mut attempt: impl FnMut(&mut Self) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.block(awaited, |endpoint| match attempt(endpoint) {
+            Err(Error::Full) => None,
+            result => Some(result),
+        })
+    }
+
+    #[inline]
+    fn look(&mut self, condition: &mut impl FnMut(&mut Self) -> bool) -> Option<Result<(), Error>> {
+        if condition(self) {
+            Some(Ok(()))
+        } else if self.news > 0 {
+            self.take_news().map(|rank| Err(Error::PeerLost(rank)))
+        } else {
+            None
+        }
+    }
+
+    #[cold]
+    fn take_news(&mut self) -> Option<Rank> {
+        let peers = &mut self.shared.link.peers;
+        let index = peers.iter().position(|state| state.loss_is_news)?;
+        peers[index].loss_is_news = false;
+        self.news -= 1;
+        Some(Peer(index as u32).rank())
+    }
+
+    /// The best name for what holds up the operations in flight.
+    pub(crate) fn awaited_operation(&self) -> Awaited {
+        self.transfers.awaited().or_else(|| self.teams.awaited()).unwrap_or(Awaited::Condition(None))
+    }
+
+    #[inline]
+    pub(crate) fn block<T>(
+        &mut self,
+        awaited: impl Fn(&Self) -> Awaited,
+        done: impl FnMut(&mut Self) -> Option<T>,
+    ) -> T {
+        self.block_until(None, awaited, done)
+    }
+
+    /// Polls until `done` gives a value, waking by `deadline` at the latest.
+    #[inline]
+    fn block_until<T>(
+        &mut self,
+        deadline: Option<u64>,
+        awaited: impl Fn(&Self) -> Awaited,
+        mut done: impl FnMut(&mut Self) -> Option<T>,
+    ) -> T {
+        let mut fruitless: u32 = 0;
+        // Once the transport is armed: how long it may be left alone.
+        let mut armed: Option<Option<u64>> = None;
+        let mut polled = false;
+        loop {
+            if let Some(value) = done(self) {
+                if armed.is_some() {
+                    self.shared.link.transport.disarm();
+                }
+                return value;
+            }
+            if polled {
+                if fruitless <= self.spins && armed.is_none() {
+                    if fruitless > 0 {
+                        core::hint::spin_loop();
+                    }
+                } else {
+                    armed = self.idle(fruitless, armed, deadline, &awaited);
+                }
+            }
+            fruitless = if self.poll() > 0 { 0 } else { fruitless.saturating_add(1) };
+            polled = true;
+        }
+    }
+
+    /// One step towards sleep: yield, arm, or, when the look after arming also found nothing, sleep.
+    #[inline(never)]
+    fn idle(
+        &mut self,
+        fruitless: u32,
+        armed: Option<Option<u64>>,
+        deadline: Option<u64>,
+        awaited: &dyn Fn(&Self) -> Awaited,
+    ) -> Option<Option<u64>> {
+        self.enter(|endpoint| {
+            let Some(driver_timeout) = armed else {
+                let next = endpoint.shared.platform.idle(fruitless - endpoint.spins - 1);
+                return (next == Idle::Sleep).then(|| endpoint.shared.link.transport.arm());
+            };
+            if fruitless > 0 {
+                let own_timeout = deadline.map(|deadline| deadline.saturating_sub(endpoint.now()));
+                let awaited = awaited(endpoint);
+                endpoint.shared.platform.sleep(awaited, own_timeout.into_iter().chain(driver_timeout).min());
+            }
+            endpoint.shared.link.transport.disarm();
+            None
+        })
+    }
+}

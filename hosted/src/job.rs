@@ -1,0 +1,123 @@
+//! Joining a job, and leaving it.
+
+use crate::StartError;
+use crate::diagnostic::report;
+use crate::host::Host;
+use crate::mesh::Mesh;
+use crate::pmi::{self, Pmi};
+use crate::settings::Settings;
+use crate::shm::Shm;
+use crate::transports::PAYLOAD_BYTES_MAX;
+use crate::waiter::Waiter;
+use amring_core::driver::Loopback;
+use amring_core::{CollectiveConfig, Config, Endpoint, Error, Rank, Storage, TransferConfig};
+use std::alloc::System;
+use std::fmt::Display;
+use std::ops::{Deref, DerefMut};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+/// This process's membership of a job. It dereferences to the rank's [`Endpoint`].
+///
+/// Dropping it without [`finalize`](Self::finalize) looks to the other ranks like this one's death.
+pub struct Job {
+    endpoint: Endpoint,
+    mesh: Option<Mesh>,
+}
+
+/// Whether a launcher started this process as a rank.
+pub fn is_launched() -> bool {
+    pmi::is_launched()
+}
+
+/// Runs `rank` as this process's part in a job, and then finalizes. An error is printed with the rank,
+/// and gives a status of 1.
+pub fn run<E: Display>(rank: impl FnOnce(&mut Endpoint) -> Result<(), E>) -> ExitCode {
+    let mut job = match Job::join() {
+        Ok(job) => job,
+        Err(error) => {
+            eprintln!("amring: {error}");
+            return ExitCode::FAILURE;
+        }
+    };
+    let me = job.rank();
+    let result = match rank(&mut job) {
+        Ok(()) => job.finalize().map_err(|error| report(me, format_args!("could not finalize: {error}"))),
+        Err(error) => {
+            report(me, error);
+            Err(())
+        }
+    };
+    result.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+impl Job {
+    /// Joins the job of the launcher that started this process, with the environment's settings, and
+    /// returns once every rank has. Without a launcher, the job has one rank.
+    pub fn join() -> Result<Self, StartError> {
+        let (settings, warnings) = Settings::from_environment()?;
+        let job = Self::join_with(&settings)?;
+        warnings.iter().filter(|_| job.rank() == Rank(0)).for_each(|warning| report(Rank(0), warning));
+        Ok(job)
+    }
+
+    /// As [`join`](Self::join), with settings of the caller's own.
+    pub fn join_with(settings: &Settings) -> Result<Self, StartError> {
+        settings.check()?;
+        let pmi = Pmi::connect()?;
+        let (rank, size, local_ranks) =
+            pmi.as_ref().map_or((Rank(0), 1, 1), |pmi| (pmi.rank, pmi.size, pmi.local_ranks));
+        let (mut storage, config, waiter) =
+            (Storage::heap(&System), Config::new(rank, size), Arc::new(Waiter::new()?));
+        let mut mesh = pmi.map(|pmi| Mesh::new(pmi, settings)).transpose()?;
+        let host = Host::new(
+            rank,
+            local_ranks,
+            settings.stall_seconds,
+            waiter.clone(),
+            mesh.as_ref().map(Mesh::port),
+        );
+        let mut endpoint = match &mut mesh {
+            Some(mesh) if size > 1 || settings.transport != crate::TransportChoice::Auto => {
+                let shm = Shm::new(mesh, &config, local_ranks, settings, waiter.waker.clone())?;
+                Endpoint::new(storage, &config, shm, host)?
+            }
+            _ => {
+                let loopback = Loopback::new(&mut storage, PAYLOAD_BYTES_MAX)?;
+                Endpoint::new(storage, &config, loopback, host)?
+            }
+        };
+        endpoint.enable_transfers(&TransferConfig::default())?;
+        endpoint.enable_collectives(&CollectiveConfig::default())?;
+        mesh.as_mut().map(Mesh::start).transpose()?;
+        endpoint.join()?;
+        Ok(Self { endpoint, mesh })
+    }
+
+    /// Completes this rank's operations, serves its peers until every rank has called this, and leaves.
+    ///
+    /// If a rank has been lost, it leaves at once with that error, and counts as lost to those that remain.
+    pub fn finalize(mut self) -> Result<(), Error> {
+        self.mesh.iter().for_each(Mesh::begin_leaving);
+        let result = self.endpoint.leave();
+        let together = !matches!(result, Err(Error::PeerLost(_) | Error::Mismatch));
+        self.mesh.iter_mut().for_each(|mesh| mesh.finish(together));
+        result
+    }
+}
+
+impl Deref for Job {
+    type Target = Endpoint;
+
+    #[inline]
+    fn deref(&self) -> &Endpoint {
+        &self.endpoint
+    }
+}
+
+impl DerefMut for Job {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Endpoint {
+        &mut self.endpoint
+    }
+}

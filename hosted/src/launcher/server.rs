@@ -1,0 +1,108 @@
+//! The server side of PMI-1, with no I/O.
+
+use crate::pmi::{ABORT_KEY, LINE_BYTES_MAX, field};
+use std::collections::HashMap;
+
+/// What a request calls for.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Response {
+    /// Nothing yet.
+    Wait,
+    Answer(String),
+    AnswerAll(&'static str),
+    /// The rank is ending the job by telling its peers. Answer it.
+    Aborting(String),
+    /// The rank wants the job killed.
+    Abort(u8),
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Client {
+    pub initialized: bool,
+    pub finalized: bool,
+    pub in_barrier: bool,
+}
+
+pub(super) struct Server {
+    pub clients: Vec<Client>,
+    /// How many ranks are in the barrier, and whether one has ended, which ends start-up.
+    pub in_barrier: usize,
+    pub started: bool,
+    store: HashMap<String, String>,
+}
+
+impl Server {
+    pub fn new(ranks: usize) -> Self {
+        let store = HashMap::from([("PMI_process_mapping".into(), format!("(vector,(0,1,{ranks}))"))]);
+        Self { clients: vec![Client::default(); ranks], in_barrier: 0, started: false, store }
+    }
+
+    pub fn request(&mut self, rank: usize, line: &str) -> Response {
+        let client = &mut self.clients[rank];
+        let key = field(line, "key").unwrap_or_default();
+        Response::Answer(match field(line, "cmd").unwrap_or_default() {
+            "init" => {
+                client.initialized = true;
+                "response_to_init rc=0 pmi_version=1 pmi_subversion=1".into()
+            }
+            "get_maxes" => format!("maxes rc=0 kvsname_max=256 keylen_max=64 vallen_max={LINE_BYTES_MAX}"),
+            "get_my_kvsname" => "my_kvsname rc=0 kvsname=amring".into(),
+            "get_appnum" => "appnum rc=0 appnum=0".into(),
+            "get_universe_size" => format!("universe_size rc=0 size={}", self.clients.len()),
+            "put" if key.starts_with(ABORT_KEY) => return Response::Aborting("put_result rc=0".into()),
+            "put" => {
+                self.store.insert(key.into(), field(line, "value").unwrap_or_default().into());
+                "put_result rc=0".into()
+            }
+            "get" => self
+                .store
+                .get(key)
+                .map_or("get_result rc=1".into(), |value| format!("get_result rc=0 value={value}")),
+            "barrier_in" => return self.barrier(rank),
+            "finalize" => {
+                client.finalized = true;
+                "finalize_ack rc=0".into()
+            }
+            "abort" => {
+                return Response::Abort(
+                    field(line, "exitcode").and_then(|code| code.parse().ok()).unwrap_or(1),
+                );
+            }
+            _ => "error rc=1 msg=unknown_command".into(),
+        })
+    }
+
+    fn barrier(&mut self, rank: usize) -> Response {
+        self.in_barrier += usize::from(!std::mem::replace(&mut self.clients[rank].in_barrier, true));
+        if self.in_barrier < self.clients.len() {
+            return Response::Wait;
+        }
+        self.clients.iter_mut().for_each(|client| client.in_barrier = false);
+        (self.in_barrier, self.started) = (0, true);
+        Response::AnswerAll("barrier_out rc=0")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_split_at_the_first_equals_sign() {
+        let mut server = Server::new(1);
+        server.request(0, "cmd=put kvsname=amring key=k value=a=b;c");
+        assert_eq!(
+            server.request(0, "cmd=get extra=1 key=k"),
+            Response::Answer("get_result rc=0 value=a=b;c".into())
+        );
+        assert_eq!(server.request(0, "cmd=get key=absent"), Response::Answer("get_result rc=1".into()));
+    }
+
+    #[test]
+    fn a_barrier_counts_each_rank_once() {
+        let mut server = Server::new(2);
+        assert_eq!(server.request(0, "cmd=barrier_in"), Response::Wait);
+        assert_eq!(server.request(0, "cmd=barrier_in"), Response::Wait);
+        assert_eq!(server.request(1, "cmd=barrier_in"), Response::AnswerAll("barrier_out rc=0"));
+    }
+}

@@ -1,0 +1,36 @@
+//! Active messages and one-sided communication for HPC.
+//!
+//! A program is a rank function over an [`Endpoint`]. [`run`] starts it under whichever launcher started
+//! the process, or as a job of one rank.
+//!
+//! ```
+#![doc = include_str!("../examples/add.rs")]
+//! ```
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Receive messages | [`Endpoint::on_request`], [`Endpoint::on_reply`], [`Endpoint::store`] |
+//! | Send them | [`Endpoint::request`], [`Request::reply`], [`Endpoint::prepare`] |
+//! | Make progress | [`Endpoint::poll`], [`Endpoint::wait_until`] |
+//! | Reach remote memory | [`Endpoint::attach`], [`Endpoint::put`], [`Endpoint::get`], [`Endpoint::atomic`] |
+//! | Learn of completion | [`Counter`], [`Endpoint::flush`], [`Endpoint::fence`] |
+//! | Act together | [`Endpoint::barrier`], [`Collective`], [`Endpoint::split`] |
+//! | Start and end a job yourself | [`Job`], [`settings`], [`launcher`] |
+
+mod diagnostic;
+mod error;
+mod host;
+mod job;
+pub mod launcher;
+mod mesh;
+mod pmi;
+pub mod settings;
+mod shm;
+mod system;
+mod transports;
+mod waiter;
+
+pub use amring_core::*;
+pub use error::StartError;
+pub use job::{Job, is_launched, run};
+pub use transports::{TransportChoice, TransportReport, transports};

@@ -1,0 +1,64 @@
+//! What service threads say to each other: 128 bytes, of which the first is the topic and the body starts
+//! at the eighth, with up to two descriptors.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
+
+pub(super) const NOTE_BYTES: usize = 128;
+pub(super) const DESCRIPTORS_MAX: usize = 2;
+const BODY_AT: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
+#[repr(u8)]
+pub(crate) enum Topic {
+    /// The first note in each direction: a [`Greeting`].
+    Greeting = 1,
+    /// The sender has finalized, so its closing is no death.
+    Goodbye,
+    /// The rank in the body is gone.
+    Lost,
+    /// The job ends, with the status in the body.
+    Abort,
+    /// For the shared-memory driver.
+    Shm,
+}
+
+#[derive(Clone)]
+pub(crate) struct Note {
+    pub(super) bytes: [u8; NOTE_BYTES],
+    pub descriptors: Vec<Arc<OwnedFd>>,
+}
+
+impl Note {
+    pub fn new<T: IntoBytes + Immutable>(topic: Topic, body: &T) -> Self {
+        const { assert!(size_of::<T>() <= NOTE_BYTES - BODY_AT) };
+        let mut bytes = [0; NOTE_BYTES];
+        bytes[0] = topic as u8;
+        bytes[BODY_AT..][..size_of::<T>()].copy_from_slice(body.as_bytes());
+        Self { bytes, descriptors: Vec::new() }
+    }
+
+    pub fn with(self, descriptors: impl Into<Vec<Arc<OwnedFd>>>) -> Self {
+        Self { descriptors: descriptors.into(), ..self }
+    }
+
+    pub(super) fn topic(&self) -> Option<Topic> {
+        Topic::try_read_from_bytes(&self.bytes[..1]).ok()
+    }
+
+    pub fn body<T: FromBytes + IntoBytes>(&self) -> T {
+        let mut body = T::new_zeroed();
+        body.as_mut_bytes().copy_from_slice(&self.bytes[BODY_AT..][..size_of::<T>()]);
+        body
+    }
+}
+
+/// Proves membership of the job, whose ranks have already agreed on the protocol's version.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Greeting {
+    pub key: [u8; 32],
+    pub from: u32,
+    pub to: u32,
+}

@@ -1,0 +1,118 @@
+//! Handing memory to peers, and mapping theirs. This runs on the service thread.
+
+use super::layout::{Layout, Memory};
+use super::pair::Pair;
+use crate::error::{Doing, StartError};
+use crate::mesh::{Agent, Mailbox, Note, Topic};
+use crate::system::SharedMemory;
+use crate::waiter::Waker;
+use amring_core::Peer;
+use std::collections::HashSet;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, OnceLock};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// With the sender's memory file and waker. The first asks for the second in return.
+const OFFER: u32 = 1;
+const COUNTER_OFFER: u32 = 2;
+/// The second has the sender's segment, if that can be mapped.
+const SEGMENT_REQUEST: u32 = 3;
+const SEGMENT: u32 = 4;
+
+#[derive(Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Body {
+    what: u32,
+    layout: Layout,
+    /// The receiver's slot in the sender's memory.
+    slot: u32,
+    is_fenced: u32,
+}
+
+pub(super) fn segment_request() -> Note {
+    Note::new(Topic::Shm, &Body { what: SEGMENT_REQUEST, ..Body::default() })
+}
+
+/// What this rank hands out.
+pub(super) struct Home {
+    memory: Memory,
+    file: Arc<OwnedFd>,
+    waker: Waker,
+    is_fenced: bool,
+    segment: OnceLock<Arc<OwnedFd>>,
+}
+
+impl Home {
+    pub fn new(memory: Memory, file: OwnedFd, waker: Waker, is_fenced: bool) -> Self {
+        Self { memory, file: Arc::new(file), waker, is_fenced, segment: OnceLock::new() }
+    }
+
+    pub fn offer(&self, to: Peer, is_first: bool) -> Note {
+        let what = if is_first { OFFER } else { COUNTER_OFFER };
+        let body = Body { what, layout: self.memory.layout, slot: to.0, is_fenced: self.is_fenced.into() };
+        Note::new(Topic::Shm, &body).with([self.file.clone(), self.waker.0.clone()])
+    }
+
+    pub fn share_segment(&self, file: OwnedFd) {
+        self.segment.get_or_init(|| Arc::new(file));
+    }
+}
+
+/// What the agent tells the driver.
+pub(super) enum News {
+    Connected(Peer, Box<Pair>),
+    Segment(Peer, Option<SharedMemory>),
+    Lost(Peer),
+}
+
+pub(super) struct ShmAgent {
+    home: Arc<Home>,
+    news: Arc<Mailbox<News>>,
+    connected: HashSet<Peer>,
+}
+
+impl ShmAgent {
+    pub fn new(home: Arc<Home>, news: Arc<Mailbox<News>>) -> Self {
+        Self { home, news, connected: HashSet::new() }
+    }
+}
+
+impl Agent for ShmAgent {
+    fn note(&mut self, from: Peer, note: Note) -> Result<Option<Note>, StartError> {
+        let body: Body = note.body();
+        match (body.what, note.descriptors.as_slice()) {
+            (OFFER | COUNTER_OFFER, [file, waker]) => {
+                if self.connected.insert(from) {
+                    let theirs = Memory::map(file, body.layout, body.slot)?;
+                    let pair = Pair::new(
+                        &self.home.memory,
+                        from,
+                        theirs,
+                        body.slot,
+                        Waker(waker.clone()),
+                        body.is_fenced != 0,
+                    );
+                    self.news.post(News::Connected(from, Box::new(pair)));
+                }
+                Ok((body.what == OFFER).then(|| self.home.offer(from, false)))
+            }
+            (SEGMENT_REQUEST, []) => {
+                let answer = Note::new(Topic::Shm, &Body { what: SEGMENT, ..Body::default() });
+                Ok(Some(answer.with(Vec::from_iter(self.home.segment.get().cloned()))))
+            }
+            (SEGMENT, files) => {
+                let memory =
+                    files.first().map(SharedMemory::map).transpose().doing("map a peer's segment")?;
+                self.news.post(News::Segment(from, memory));
+                Ok(None)
+            }
+            _ => {
+                Err(StartError::new(format!("rank {} sent a note that the shm driver does not know", from.0)))
+            }
+        }
+    }
+
+    fn lost(&mut self, peer: Peer) {
+        self.news.post(News::Lost(peer));
+    }
+}

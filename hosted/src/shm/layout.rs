@@ -1,0 +1,135 @@
+//! A rank's memory file. It is sparse: only the parts for peers that it has talked to take memory.
+//!
+//! | Part | Written by |
+//! |---|---|
+//! | `asleep`, `rung`, and a bit for each peer | The doorbell: its owner, and peers that ring |
+//! | For each peer: its bell, and for each lane the ring position and payloads that this rank has released | The owner, and the peer when it rings |
+//! | A payload pool for each lane | The owner |
+//! | For each peer and lane, a ring of frames to this rank | The peer, and the owner when it zeroes |
+
+use crate::error::{Doing, StartError};
+use crate::settings::Settings;
+use crate::system::SharedMemory;
+use crate::transports::PAYLOAD_BYTES_MAX;
+use amring_core::Span;
+use amring_core::driver::{Lane, Ring};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// Two cache lines, since processors fetch them in pairs.
+const LINE: usize = 128;
+const PAGE: usize = 4096;
+/// What all of a rank's rings take by default, until each is down to the least.
+const RINGS_BYTES: usize = 2 << 20;
+
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Layout {
+    peers: u32,
+    ring_bytes: u32,
+    pool_bytes: u32,
+}
+
+impl Layout {
+    pub fn new(peers: u32, local_ranks: u32, settings: &Settings) -> Self {
+        let scaled = (RINGS_BYTES / (2 * local_ranks.next_power_of_two() as usize)).clamp(1 << 10, 64 << 10);
+        let ring_bytes = settings.ring_bytes.map_or(scaled, |bytes| bytes.0) as u32;
+        Self {
+            peers,
+            ring_bytes,
+            pool_bytes: (settings.pool_bytes.0 / PAYLOAD_BYTES_MAX * PAYLOAD_BYTES_MAX) as u32,
+        }
+    }
+
+    pub fn bitmap_words(self) -> usize {
+        self.peers.div_ceil(32) as usize
+    }
+
+    #[inline]
+    fn controls(self, slot: u32) -> usize {
+        2 * LINE + (4 * self.bitmap_words()).next_multiple_of(LINE) + slot as usize * 3 * LINE
+    }
+
+    fn pools(self, index: usize) -> usize {
+        self.controls(self.peers).next_multiple_of(PAGE) + index * self.pool_bytes as usize
+    }
+
+    fn rings(self, slot: u32, lane: usize) -> usize {
+        self.pools(2) + (2 * slot as usize + lane) * self.ring_bytes as usize
+    }
+
+    fn bytes(self) -> usize {
+        self.rings(self.peers, 0)
+    }
+}
+
+/// A mapping of this rank's file or a peer's. A slot is a peer's number in the owner's table.
+#[derive(Clone)]
+pub(super) struct Memory {
+    mapping: Arc<SharedMemory>,
+    pub layout: Layout,
+}
+
+impl Memory {
+    pub fn create(layout: Layout) -> Result<(Self, OwnedFd), StartError> {
+        let (mapping, file) =
+            SharedMemory::create("amring-queues", layout.bytes()).doing("make shared memory")?;
+        Ok((Self { mapping: Arc::new(mapping), layout }, file))
+    }
+
+    /// Maps a peer's file, if it is what the peer says and has such a slot.
+    pub fn map(file: &OwnedFd, layout: Layout, slot: u32) -> Result<Self, StartError> {
+        let mapping = SharedMemory::map(file).doing("map a peer's shared memory")?;
+        let ring_is_sound =
+            layout.ring_bytes.is_power_of_two() && (256..=1 << 30).contains(&layout.ring_bytes);
+        let is_sound =
+            ring_is_sound && (layout.pool_bytes as usize).is_multiple_of(PAGE) && slot < layout.peers;
+        if !is_sound || layout.bytes() != mapping.span().len() {
+            return Err(StartError::new("a peer's shared memory is not laid out as it says"));
+        }
+        Ok(Self { mapping: Arc::new(mapping), layout })
+    }
+
+    #[inline]
+    pub fn asleep(&self) -> &AtomicU32 {
+        self.mapping.word(0)
+    }
+
+    #[inline]
+    pub fn rung(&self) -> &AtomicU32 {
+        self.mapping.word(LINE)
+    }
+
+    pub fn bitmap(&self, word: usize) -> &AtomicU32 {
+        self.mapping.word(2 * LINE + 4 * word)
+    }
+
+    #[inline]
+    pub fn bell(&self, slot: u32) -> &AtomicU32 {
+        self.mapping.word(self.layout.controls(slot))
+    }
+
+    fn lane_controls(&self, slot: u32, lane: Lane) -> Span {
+        self.mapping.span().part(self.layout.controls(slot) + (1 + lane as usize) * LINE, 8)
+    }
+
+    /// How many pooled payloads from that slot the owner has finished with.
+    pub fn payloads_released(&self, slot: u32, lane: Lane) -> Span {
+        self.lane_controls(slot, lane).skip(4)
+    }
+
+    pub fn ring(&self, slot: u32, lane: Lane) -> Ring {
+        let frames = self.mapping.span().part(self.layout.rings(slot, lane as usize), self.ring_bytes());
+        Ring::new(frames, self.lane_controls(slot, lane))
+    }
+
+    pub fn ring_bytes(&self) -> usize {
+        self.layout.ring_bytes as usize
+    }
+
+    pub fn pool(&self, lane: Lane) -> Span {
+        self.mapping.span().part(self.layout.pools(lane as usize), self.layout.pool_bytes as usize)
+    }
+}

@@ -1,0 +1,125 @@
+//! The system calls that have no safe wrapper.
+#![allow(unsafe_code)]
+
+use amring_core::Span;
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, fstat, ftruncate, memfd_create};
+use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
+use std::io::{self, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::atomic::AtomicU32;
+use std::{ptr, thread};
+
+/// A mapping of a memory file that has no name, and so cannot outlive the job.
+pub(crate) struct SharedMemory(Span);
+
+impl SharedMemory {
+    /// Zeroed memory, and the descriptor that lets a peer map it. `name` shows only in `/proc`.
+    pub fn create(name: &str, bytes: usize) -> io::Result<(Self, OwnedFd)> {
+        let file = memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        ftruncate(&file, bytes as u64)?;
+        fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        Ok((Self::map(&file)?, file))
+    }
+
+    /// Maps all of a file that is sealed against shrinking, so that no access can raise `SIGBUS`.
+    pub fn map(file: impl AsFd) -> io::Result<Self> {
+        if !fcntl_get_seals(&file)?.contains(SealFlags::SHRINK) {
+            return Err(io::Error::other("the memory is not sealed"));
+        }
+        let bytes = fstat(&file)?.st_size as usize;
+        // SAFETY: the kernel chooses the address, and the span is not used after `drop`: its users keep
+        // this value alive.
+        unsafe {
+            let start =
+                mmap(ptr::null_mut(), bytes, ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED, file, 0)?;
+            Ok(Self(Span::new(start.cast(), bytes)))
+        }
+    }
+
+    #[inline]
+    pub fn span(&self) -> Span {
+        self.0
+    }
+
+    /// The word at `offset`, which is only ever used atomically.
+    #[inline]
+    pub fn word(&self, offset: usize) -> &AtomicU32 {
+        assert!(offset.is_multiple_of(4));
+        // SAFETY: it is inside the mapping, which starts on a page.
+        unsafe { AtomicU32::from_ptr(self.0.part(offset, 4).as_ptr().cast()) }
+    }
+}
+
+impl Drop for SharedMemory {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole mapping, and nothing uses it any more.
+        let _ = unsafe { munmap(self.0.as_ptr().cast(), self.0.len()) };
+    }
+}
+
+/// Starts a thread that takes none of the process's signals.
+pub(crate) fn spawn_quietly<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<thread::JoinHandle<T>> {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each set is written before it is read.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+        let thread = thread::Builder::new().name(name.into()).spawn(work);
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
+        thread
+    }
+}
+
+/// Takes over a descriptor that the launcher left open for us, and keeps it from our own children.
+/// The caller does this once for a descriptor.
+pub(crate) fn adopt_socket(descriptor: RawFd) -> io::Result<OwnedFd> {
+    if descriptor < 0 {
+        return Err(io::ErrorKind::InvalidInput.into());
+    }
+    // SAFETY: borrowing only lets the kernel say whether it is an open socket; if so, it is ours.
+    unsafe {
+        rustix::net::sockopt::socket_type(BorrowedFd::borrow_raw(descriptor))?;
+        fcntl_setfd(BorrowedFd::borrow_raw(descriptor), FdFlags::CLOEXEC)?;
+        Ok(OwnedFd::from_raw_fd(descriptor))
+    }
+}
+
+/// Makes the child inherit `descriptor`, which stays open until it is spawned, and die with this thread.
+pub(crate) fn bind_child(command: &mut Command, descriptor: BorrowedFd<'_>) {
+    let (descriptor, parent) = (descriptor.as_raw_fd(), getpid());
+    // SAFETY: the closure makes only system calls, which are safe after a fork.
+    unsafe {
+        command.pre_exec(move || {
+            fcntl_setfd(BorrowedFd::borrow_raw(descriptor), FdFlags::empty())?;
+            set_parent_process_death_signal(Some(Signal::KILL))?;
+            if getppid() == Some(parent) { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
+        });
+    }
+}
+
+/// Writes out what Rust and C have buffered.
+pub(crate) fn flush_output() {
+    let _ = io::stdout().flush();
+    // SAFETY: null means every stream.
+    unsafe { libc::fflush(ptr::null_mut()) };
+}
+
+/// Ends the process without running exit hooks, which other threads may still depend on.
+pub(crate) fn exit_now(status: u8) -> ! {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::_exit(status.into()) }
+}
+
+pub(crate) fn random<const N: usize>() -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    rustix::io::retry_on_intr(|| rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()))?;
+    Ok(bytes)
+}

@@ -1,0 +1,67 @@
+//! The drivers that a user can name, and whether this host has them.
+
+use crate::shm;
+use amring_core::Capabilities;
+use amring_core::driver::Loopback;
+use std::{fmt, str::FromStr};
+
+/// The longest Medium payload, on every hosted driver.
+pub(crate) const PAYLOAD_BYTES_MAX: usize = 64 << 10;
+
+/// Which driver carries a job's traffic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TransportChoice {
+    /// The fastest that reaches each peer.
+    Auto,
+    /// Shared memory.
+    Shm,
+}
+
+impl TransportChoice {
+    /// Every choice, with its name.
+    pub const ALL: &[(&str, Self)] = &[("auto", Self::Auto), ("shm", Self::Shm)];
+}
+
+impl FromStr for TransportChoice {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let found = Self::ALL.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+        let names = || Self::ALL.iter().map(|&(name, _)| name).collect::<Vec<_>>().join(", ");
+        found.map(|&(_, choice)| choice).ok_or_else(|| format!("one of {}", names()))
+    }
+}
+
+impl fmt::Display for TransportChoice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(Self::ALL.iter().find(|(_, choice)| choice == self).map_or("", |(name, _)| name))
+    }
+}
+
+/// A driver, as found on this host.
+#[derive(Clone, Debug)]
+pub struct TransportReport {
+    /// Its name, limits and features.
+    pub capabilities: Capabilities,
+    /// Which peers it reaches.
+    pub reaches: &'static str,
+    /// Why it cannot be used here, if it cannot.
+    pub unavailable: Option<String>,
+}
+
+/// Tries each driver on this host, under `settings`.
+pub fn transports(settings: &crate::settings::Settings) -> Vec<TransportReport> {
+    vec![
+        TransportReport {
+            capabilities: Loopback::describe(PAYLOAD_BYTES_MAX),
+            reaches: "the only rank of a job",
+            unavailable: None,
+        },
+        TransportReport {
+            capabilities: shm::describe(settings.direct),
+            reaches: "ranks on this host",
+            unavailable: shm::probe().err().map(|error| error.to_string()),
+        },
+    ]
+}
