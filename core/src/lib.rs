@@ -35,11 +35,15 @@ mod message;
 #[cfg(loom)]
 mod model;
 mod name;
+pub mod nic;
 mod number;
 mod payload;
 mod platform;
+pub mod pvar;
 mod region;
+pub mod reliable;
 mod ring;
+pub mod rlog;
 mod send;
 mod span;
 mod state;

@@ -1,0 +1,1 @@
+//! amring's C interface.

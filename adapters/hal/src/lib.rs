@@ -1,0 +1,1 @@
+//! amring links over embedded-hal SPI and embedded-io serial ports.

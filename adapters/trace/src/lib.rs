@@ -1,0 +1,1 @@
+//! Reading, merging, exporting and drawing RLOG traces.

@@ -1,0 +1,1 @@
+//! Reliable delivery over lossy links.

@@ -1,0 +1,1 @@
+//! RLOG trace records.
