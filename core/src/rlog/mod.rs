@@ -1,1 +1,3 @@
 //! RLOG trace records.
+
+pub mod record;
