@@ -20,6 +20,10 @@ pub struct Config {
     pub rank: Rank,
     /// How many ranks the job has.
     pub size: u32,
+    /// This endpoint's number on its rank.
+    pub endpoint: u32,
+    /// Entries in the table of peers: the ranks, and any other endpoints that this one talks to.
+    pub peers_max: u32,
     /// Handler slots, up to 256.
     pub handlers_max: usize,
     /// Values that [`Endpoint::store`] can hold.
@@ -29,9 +33,17 @@ pub struct Config {
 }
 
 impl Config {
-    /// What a host gives its endpoints.
+    /// A rank's default endpoint, with a host's tables, that talks only to other default endpoints.
     pub const fn new(rank: Rank, size: u32) -> Self {
-        Self { rank, size, handlers_max: 256, states_max: 256, regions_max: 255 }
+        Self {
+            rank,
+            size,
+            endpoint: 0,
+            peers_max: size,
+            handlers_max: 256,
+            states_max: 256,
+            regions_max: 255,
+        }
     }
 }
 

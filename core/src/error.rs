@@ -69,6 +69,10 @@ pub enum Resource {
     Regions,
     /// Teams.
     Teams,
+    /// Endpoints, or what the platform makes them from.
+    Endpoints,
+    /// Entries for peers other than the ranks' default endpoints.
+    Peers,
 }
 
 /// Why a message came back to its sender.
@@ -155,6 +159,8 @@ impl fmt::Display for Resource {
             Self::States => "slots for stored values",
             Self::Counters => "completion counters",
             Self::Regions => "slots for regions",
+            Self::Endpoints => "what a new endpoint needs",
+            Self::Peers => "entries for peers",
             Self::Teams => "slots for teams",
         })
     }

@@ -62,7 +62,7 @@ pub use error::{Cause, Error, Fault, Resource};
 pub use handler::{Outcome, Registrar};
 pub use kept::Kept;
 pub use message::{ARGUMENTS_MAX, Arguments, Handler, Kind, Message};
-pub use name::{Peer, Rank};
+pub use name::{Name, Peer, Rank};
 pub use number::{Number, Operator};
 pub use payload::{Sink, Source};
 pub use region::Range;

@@ -22,8 +22,39 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 #[repr(transparent)]
 pub struct Rank(pub u32);
 
+/// An endpoint anywhere in the job. It is plain data, so it can travel as a message's arguments.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+    KnownLayout,
+)]
+#[repr(C)]
+pub struct Name {
+    /// The rank that has it.
+    pub rank: Rank,
+    /// Its number there: 0 for the default endpoint, and then in the order of creation.
+    pub endpoint: u32,
+}
+
+impl From<Rank> for Name {
+    #[inline]
+    fn from(rank: Rank) -> Self {
+        Self { rank, endpoint: 0 }
+    }
+}
+
 /// An entry of an endpoint's table of peers. Entry `n` is the default endpoint of rank `n`, so a
-/// [`Rank`] serves wherever a peer is wanted.
+/// [`Rank`] serves wherever a peer is wanted. Other endpoints come after the ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Peer(pub u32);
 

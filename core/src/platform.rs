@@ -1,6 +1,6 @@
 //! What the core needs from its surroundings: a clock, a way to wait, and a way to end the job.
 
-use crate::{Fault, Rank};
+use crate::{Endpoint, Error, Fault, Rank};
 use core::fmt;
 
 /// What a blocked call is waiting for.
@@ -57,6 +57,11 @@ pub trait Platform: Send {
 
     /// Ends every rank of the job with `status`. `fault` is the reason, if the library has one to report.
     fn abort(&mut self, status: u8, fault: Option<&Fault>) -> !;
+
+    /// Another endpoint of this rank, with transfers but no collectives.
+    fn create_endpoint(&mut self) -> Result<Endpoint, Error> {
+        Err(Error::Unsupported)
+    }
 }
 
 impl fmt::Display for Awaited {

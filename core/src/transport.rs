@@ -2,7 +2,7 @@
 
 use crate::region::RegionId;
 use crate::window::{Batch, Window};
-use crate::{Error, Peer, Span};
+use crate::{Error, Name, Peer, Rank, Span};
 
 /// Each pair of peers has two ordered streams in each direction, and neither may block the other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,6 +135,17 @@ pub enum Offload {
 pub unsafe trait Transport: Send {
     /// Describes the driver that reaches `peer`. Every peer has the same `payload_bytes_max`.
     fn capabilities(&self, peer: Peer) -> Capabilities;
+
+    /// The entry of `name`, whose rank exists, in the table of peers: always the same one, and below
+    /// [`Config::peers_max`](crate::Config::peers_max). An endpoint that does not exist is later lost.
+    fn resolve(&mut self, name: Name) -> Result<Peer, Error> {
+        if name.endpoint == 0 { Ok(name.rank.into()) } else { Err(Error::Unsupported) }
+    }
+
+    /// The name of a peer that was resolved, or that this driver has reported.
+    fn name(&self, peer: Peer) -> Name {
+        Rank(peer.0).into()
+    }
 
     /// Gives `window`, which is this peer's and lane's, room for at least
     /// [`frame_bytes_max`](crate::driver::frame_bytes_max) of `payload_bytes` or of its inline limit,

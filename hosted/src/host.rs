@@ -1,12 +1,14 @@
 //! The platform of a process: it spins briefly, yields, and then sleeps.
 
 use crate::diagnostic::report;
+use crate::factory::Factory;
 use crate::mesh::Port;
-use crate::system::{exit_now, flush_output};
+use crate::system::flush_output;
 use crate::waiter::Waiter;
 use amring_core::driver::{Awaited, Idle, Platform};
-use amring_core::{Fault, Rank};
+use amring_core::{Endpoint, Error, Fault, Rank, Resource};
 use rustix::thread::sched_getaffinity;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -20,37 +22,46 @@ const NAP_MIN: Duration = Duration::from_micros(50);
 const NAP_MAX: Duration = Duration::from_millis(4);
 
 pub(crate) struct Host {
-    rank: Rank,
+    factory: Arc<Factory>,
     waiter: Arc<Waiter>,
-    port: Option<Port>,
+    port: Port,
+    watched: HashSet<Rank>,
     crowded: bool,
-    stall: Option<Duration>,
-    origin: Instant,
     idle_since: Instant,
     stall_reported: bool,
 }
 
 impl Host {
-    pub fn new(
-        rank: Rank,
-        local_ranks: u32,
-        stall_seconds: u32,
-        waiter: Arc<Waiter>,
-        port: Option<Port>,
-    ) -> Self {
+    pub fn new(factory: Arc<Factory>, waiter: Arc<Waiter>, port: Port) -> Self {
         // A launcher may have bound each rank to one core, so its own set counts too.
         let cores = [None, rustix::process::getppid()]
             .map(|process| sched_getaffinity(process).map_or(1, |set| set.count()));
-        let crowded = local_ranks > cores[0].max(cores[1]);
-        let stall = (stall_seconds > 0).then(|| Duration::from_secs(stall_seconds.into()));
-        let origin = Instant::now();
-        Self { rank, waiter, port, crowded, stall, origin, idle_since: origin, stall_reported: false }
+        let crowded = factory.local_ranks > cores[0].max(cores[1]);
+        Self {
+            factory,
+            waiter,
+            port,
+            watched: HashSet::new(),
+            crowded,
+            idle_since: Instant::now(),
+            stall_reported: false,
+        }
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        // The default endpoint ends with its rank, which the mesh tells the others.
+        if self.port.me().endpoint != 0 {
+            self.port.close();
+        }
     }
 }
 
 impl Platform for Host {
     fn now(&self) -> u64 {
-        self.origin.elapsed().as_nanos() as u64
+        let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+        time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
     }
 
     fn spins(&self) -> u32 {
@@ -69,13 +80,14 @@ impl Platform for Host {
 
     fn sleep(&mut self, awaited: Awaited, timeout_ns: Option<u64>) {
         let idle = self.idle_since.elapsed();
-        if let (Some(rank), Some(port)) = (awaited.rank(), &mut self.port) {
-            port.watch(rank);
+        if let Some(rank) = awaited.rank().filter(|&rank| self.watched.insert(rank)) {
+            self.port.watch(rank);
         }
-        let stall = self.stall.filter(|_| !self.stall_reported);
+        let stall = Duration::from_secs(self.factory.settings.stall_seconds.into());
+        let stall = Some(stall).filter(|stall| !stall.is_zero() && !self.stall_reported);
         if stall.is_some_and(|stall| idle >= stall) {
             report(
-                self.rank,
+                self.port.me().rank,
                 format_args!("has waited {} s for {awaited}, and goes on waiting", idle.as_secs()),
             );
             self.stall_reported = true;
@@ -89,11 +101,15 @@ impl Platform for Host {
     fn abort(&mut self, status: u8, fault: Option<&Fault>) -> ! {
         flush_output();
         if let Some(fault) = fault {
-            report(self.rank, fault);
+            report(self.port.me().rank, fault);
         }
-        match &self.port {
-            Some(port) => port.abort(status),
-            None => exit_now(status),
-        }
+        self.port.abort(status)
+    }
+
+    fn create_endpoint(&mut self) -> Result<Endpoint, Error> {
+        self.port.open().and_then(|port| self.factory.endpoint(port)).map_err(|error| {
+            report(self.port.me().rank, error);
+            Error::Exhausted(Resource::Endpoints)
+        })
     }
 }

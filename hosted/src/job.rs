@@ -2,16 +2,11 @@
 
 use crate::StartError;
 use crate::diagnostic::report;
-use crate::host::Host;
-use crate::mesh::Mesh;
+use crate::factory::Factory;
+use crate::mesh::{Mesh, Port};
 use crate::pmi::{self, Pmi};
 use crate::settings::Settings;
-use crate::shm::Shm;
-use crate::transports::PAYLOAD_BYTES_MAX;
-use crate::waiter::Waiter;
-use amring_core::driver::Loopback;
-use amring_core::{CollectiveConfig, Config, Endpoint, Error, Rank, Storage, TransferConfig};
-use std::alloc::System;
+use amring_core::{CollectiveConfig, Endpoint, Error, Rank};
 use std::fmt::Display;
 use std::ops::{Deref, DerefMut};
 use std::process::ExitCode;
@@ -65,29 +60,10 @@ impl Job {
     pub fn join_with(settings: &Settings) -> Result<Self, StartError> {
         settings.check()?;
         let pmi = Pmi::connect()?;
-        let (rank, size, local_ranks) =
-            pmi.as_ref().map_or((Rank(0), 1, 1), |pmi| (pmi.rank, pmi.size, pmi.local_ranks));
-        let (mut storage, config, waiter) =
-            (Storage::heap(&System), Config::new(rank, size), Arc::new(Waiter::new()?));
+        let local_ranks = pmi.as_ref().map_or(1, |pmi| pmi.local_ranks);
         let mut mesh = pmi.map(|pmi| Mesh::new(pmi, settings)).transpose()?;
-        let host = Host::new(
-            rank,
-            local_ranks,
-            settings.stall_seconds,
-            waiter.clone(),
-            mesh.as_ref().map(Mesh::port),
-        );
-        let mut endpoint = match &mut mesh {
-            Some(mesh) if size > 1 || settings.transport != crate::TransportChoice::Auto => {
-                let shm = Shm::new(mesh, &config, local_ranks, settings, waiter.waker.clone())?;
-                Endpoint::new(storage, &config, shm, host)?
-            }
-            _ => {
-                let loopback = Loopback::new(&mut storage, PAYLOAD_BYTES_MAX)?;
-                Endpoint::new(storage, &config, loopback, host)?
-            }
-        };
-        endpoint.enable_transfers(&TransferConfig::default())?;
+        let port = mesh.as_ref().map_or_else(Port::alone, |mesh| Ok(mesh.port()))?;
+        let mut endpoint = Arc::new(Factory { settings: settings.clone(), local_ranks }).endpoint(port)?;
         endpoint.enable_collectives(&CollectiveConfig::default())?;
         mesh.as_mut().map(Mesh::start).transpose()?;
         endpoint.join()?;

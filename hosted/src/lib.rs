@@ -19,6 +19,7 @@
 
 mod diagnostic;
 mod error;
+mod factory;
 mod host;
 mod job;
 pub mod launcher;

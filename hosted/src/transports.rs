@@ -14,13 +14,16 @@ pub(crate) const PAYLOAD_BYTES_MAX: usize = 64 << 10;
 pub enum TransportChoice {
     /// The fastest that reaches each peer.
     Auto,
+    /// Private memory, for a job of one rank with one endpoint.
+    Loopback,
     /// Shared memory.
     Shm,
 }
 
 impl TransportChoice {
     /// Every choice, with its name.
-    pub const ALL: &[(&str, Self)] = &[("auto", Self::Auto), ("shm", Self::Shm)];
+    pub const ALL: &[(&str, Self)] =
+        &[("auto", Self::Auto), ("loopback", Self::Loopback), ("shm", Self::Shm)];
 }
 
 impl FromStr for TransportChoice {

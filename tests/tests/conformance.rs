@@ -19,7 +19,7 @@ macro_rules! on {
     };
 }
 
-on!(loopback, ranks: Some(1), "AMRING_TRANSPORT" = "auto");
+on!(loopback, ranks: Some(1), "AMRING_TRANSPORT" = "loopback");
 on!(shm, ranks: None, "AMRING_TRANSPORT" = "shm");
 on!(shm_without_direct, ranks: None, "AMRING_TRANSPORT" = "shm", "AMRING_DIRECT" = "off");
 on!(shm_smallest, ranks: None, "AMRING_DIRECT" = "off", "AMRING_RING_BYTES" = "256", "AMRING_POOL_BYTES" = "128k");

@@ -1,5 +1,5 @@
-//! What service threads say to each other: 128 bytes, of which the first is the topic and the body starts
-//! at the eighth, with up to two descriptors.
+//! What service threads say to each other: 128 bytes, with up to two descriptors. They hold the topic, the
+//! sending and the receiving endpoint's numbers in three bytes each, a zero, and the body.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -20,6 +20,8 @@ pub(crate) enum Topic {
     Lost,
     /// The job ends, with the status in the body.
     Abort,
+    /// The sending endpoint does not exist any more.
+    Freed,
     /// For the shared-memory driver.
     Shm,
 }
@@ -41,6 +43,19 @@ impl Note {
 
     pub fn with(self, descriptors: impl Into<Vec<Arc<OwnedFd>>>) -> Self {
         Self { descriptors: descriptors.into(), ..self }
+    }
+
+    pub(super) fn between(mut self, from: u32, to: u32) -> Self {
+        self.bytes[1..4].copy_from_slice(&from.to_le_bytes()[..3]);
+        self.bytes[4..7].copy_from_slice(&to.to_le_bytes()[..3]);
+        self
+    }
+
+    /// The sending endpoint's number, and the receiving one's.
+    pub(super) fn endpoints(&self) -> (u32, u32) {
+        let number =
+            |at: usize| u32::from_le_bytes([self.bytes[at], self.bytes[at + 1], self.bytes[at + 2], 0]);
+        (number(1), number(4))
     }
 
     pub(super) fn topic(&self) -> Option<Topic> {

@@ -1,21 +1,22 @@
 //! The service thread. It runs no handlers and takes no signals.
 
+use super::Mailbox;
 use super::card::Card;
 use super::connection::{Connection, Dialled, Received, listen};
 use super::note::{Greeting, Note, Topic};
-use super::{Agent, Mailbox};
+use super::switchboard::{Switchboard, lock};
 use crate::diagnostic::report;
 use crate::error::StartError;
 use crate::pmi::{ABORT_KEY, Pmi};
 use crate::settings::Settings;
 use crate::system::{exit_now, flush_output};
 use crate::waiter::Waiter;
-use amring_core::{Peer, Rank};
+use amring_core::Rank;
 use rustix::event::epoll;
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 const LISTENER: u64 = Waiter::WAKER - 1;
@@ -54,7 +55,7 @@ struct Call {
 }
 
 pub(super) struct Service {
-    pub agents: Vec<(Topic, Box<dyn Agent>)>,
+    switchboard: Arc<Mutex<Switchboard>>,
     pmi: Pmi,
     card: Card,
     key: [u8; 32],
@@ -80,6 +81,7 @@ impl Service {
         settings: &Settings,
         waiter: Waiter,
         commands: Arc<Mailbox<Command>>,
+        switchboard: Arc<Mutex<Switchboard>>,
         leaving: Arc<AtomicBool>,
     ) -> Result<Self, StartError> {
         let card = Card::new()?;
@@ -88,7 +90,7 @@ impl Service {
         waiter.add(&listener, LISTENER)?;
         waiter.add(&pmi, LAUNCHER)?;
         Ok(Self {
-            agents: Vec::new(),
+            switchboard,
             pmi,
             card,
             key,
@@ -284,13 +286,10 @@ impl Service {
                 self.departed.insert(from);
                 self.spread_abort(note.body());
             }
-            topic => match self.agents.iter_mut().find(|(served, _)| Some(*served) == topic) {
-                Some((_, agent)) => {
-                    let answer = agent.note(from.into(), note)?;
-                    self.send(from, answer);
-                }
-                None => self.lose(from),
-            },
+            _ => {
+                let answer = lock(&self.switchboard).deliver(from, note)?;
+                self.send(from, answer);
+            }
         }
         Ok(())
     }
@@ -319,7 +318,7 @@ impl Service {
         theirs.map(|(&token, _)| token).collect::<Vec<_>>().into_iter().for_each(|token| self.close(token));
         if self.abort.is_none() {
             self.tell_everyone(&Note::new(Topic::Lost, &rank));
-            self.agents.iter_mut().for_each(|(_, agent)| agent.lost(Peer::from(rank)));
+            lock(&self.switchboard).lose(rank);
         }
     }
 

@@ -12,14 +12,14 @@ mod pool;
 
 use crate::diagnostic::report;
 use crate::error::{Doing, StartError};
-use crate::mesh::{Mailbox, Mesh, Port, Topic};
+use crate::mesh::{Mailbox, Port, Topic};
 use crate::settings::Settings;
 use crate::system::SharedMemory;
 use crate::transports::PAYLOAD_BYTES_MAX;
 use crate::waiter::Waker;
 use agent::{Home, News, ShmAgent};
 use amring_core::driver::{Batch, Consumed, Event, Lane, Mapping, Transport, Window};
-use amring_core::{Capabilities, Config, Error, Features, Peer, Rank, Resource, Span};
+use amring_core::{Capabilities, Error, Fault, Features, Name, Peer, Resource, Span};
 use doorbell::Doorbell;
 use layout::{Layout, Memory};
 use pair::Pair;
@@ -62,25 +62,19 @@ pub(crate) struct Shm {
     home: Arc<Home>,
     news: Arc<Mailbox<News>>,
     port: Port,
-    rank: Rank,
+    me: Peer,
     direct: bool,
     segment: Option<SharedMemory>,
 }
 
 impl Shm {
-    pub fn new(
-        mesh: &mut Mesh,
-        config: &Config,
-        local_ranks: u32,
-        settings: &Settings,
-        waker: Waker,
-    ) -> Result<Self, StartError> {
-        let (memory, file) = Memory::create(Layout::new(config.size, local_ranks, settings))?;
+    pub fn new(port: Port, local_ranks: u32, settings: &Settings, waker: Waker) -> Result<Self, StartError> {
+        let (memory, file) = Memory::create(Layout::new(port.peers_max(), local_ranks, settings))?;
         let doorbell = Doorbell::new(memory.clone());
         let home = Arc::new(Home::new(memory.clone(), file, waker.clone(), doorbell.is_fenced()));
         let news = Arc::new(Mailbox::new(waker.clone()));
-        mesh.serve(Topic::Shm, Box::new(ShmAgent::new(home.clone(), news.clone())));
-        let peers = config.size as usize;
+        port.serve(Topic::Shm, Box::new(ShmAgent::new(home.clone(), news.clone())));
+        let (peers, me) = (port.peers_max() as usize, port.resolve(port.me())?);
         let mut shm = Self {
             active: Vec::with_capacity(peers),
             cursor: 0,
@@ -92,12 +86,11 @@ impl Shm {
             pools: Lane::BOTH.map(|lane| Pool::new(memory.pool(lane), peers)),
             home,
             news,
-            port: mesh.port(),
-            rank: config.rank,
+            port,
+            me,
             direct: settings.direct,
             segment: None,
         };
-        let me = Peer::from(config.rank);
         shm.connect(me, Box::new(Pair::new(&memory, me, memory.clone(), me.0, waker, true)));
         Ok(shm)
     }
@@ -112,7 +105,7 @@ impl Shm {
         self.slots[peer.index()] = Slot::Connected(pair);
         self.connected.push(peer.0);
         // It may have rung already. This rank's own rings are polled once it uses them.
-        if peer != self.rank.into() {
+        if peer != self.me {
             self.activate(peer);
         }
     }
@@ -209,6 +202,14 @@ unsafe impl Transport for Shm {
         describe(self.direct)
     }
 
+    fn resolve(&mut self, name: Name) -> Result<Peer, Error> {
+        self.port.resolve(name)
+    }
+
+    fn name(&self, peer: Peer) -> Name {
+        self.port.name(peer)
+    }
+
     fn lend(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut Window) -> bool {
         match &mut self.slots[peer.index()] {
             Slot::Connected(pair) => pair.lend(lane, payload_bytes, window, &mut self.pools[lane as usize]),
@@ -251,7 +252,7 @@ unsafe impl Transport for Shm {
     }
 
     fn cut_off(&mut self, peer: Peer) {
-        report(self.rank, amring_core::Fault::BadFrame(Rank(peer.0)));
+        report(self.port.me().rank, Fault::BadFrame(self.port.name(peer).rank));
         self.port.cut_off(peer);
     }
 
@@ -278,7 +279,7 @@ unsafe impl Transport for Shm {
         let (memory, file) = SharedMemory::create("amring-segment", bytes)
             .doing(format_args!("make a segment of {bytes} bytes"))
             .map_err(|error| {
-                report(self.rank, error);
+                report(self.port.me().rank, error);
                 Error::Exhausted(Resource::Memory)
             })?;
         self.home.share_segment(file);

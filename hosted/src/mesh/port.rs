@@ -1,0 +1,139 @@
+//! One endpoint's way into the mesh.
+
+use super::Mailbox;
+use super::note::{Note, Topic};
+use super::service::Command;
+use super::switchboard::{Agent, Directory, Switchboard, lock};
+use crate::diagnostic::report;
+use crate::error::StartError;
+use crate::system::exit_now;
+use amring_core::{Error, Name, Peer, Rank, Resource};
+use std::sync::{Arc, Mutex};
+
+/// An endpoint's drivers and platform each have a clone. No call blocks, except the one that ends the job.
+#[derive(Clone)]
+pub(crate) struct Port {
+    directory: Arc<Directory>,
+    pub(super) switchboard: Arc<Mutex<Switchboard>>,
+    /// The service thread's, which a job with no launcher does without.
+    commands: Option<Arc<Mailbox<Command>>>,
+    process: u32,
+}
+
+impl Port {
+    /// The port of the rank's default endpoint.
+    pub(super) fn first(
+        rank: Rank,
+        size: u32,
+        commands: Option<Arc<Mailbox<Command>>>,
+    ) -> Result<Self, StartError> {
+        let mut switchboard = Switchboard::new(rank, size);
+        Ok(Self {
+            directory: switchboard.open()?,
+            switchboard: Arc::new(Mutex::new(switchboard)),
+            commands,
+            process: std::process::id(),
+        })
+    }
+
+    /// The port of a job of one rank, with no launcher.
+    pub fn alone() -> Result<Self, StartError> {
+        Self::first(Rank(0), 1, None)
+    }
+
+    /// The port of a new endpoint of this rank.
+    pub fn open(&self) -> Result<Self, StartError> {
+        Ok(Self { directory: lock(&self.switchboard).open()?, ..self.clone() })
+    }
+
+    /// Frees the endpoint, and tells those that have talked to it.
+    pub fn close(&self) {
+        if !self.is_forked() {
+            let contacts = lock(&self.switchboard).close(self.me().endpoint);
+            contacts.into_iter().for_each(|name| self.route(name, Note::new(Topic::Freed, &())));
+        }
+    }
+
+    /// Whether this is a forked child, which leaves its parent's job alone.
+    pub(super) fn is_forked(&self) -> bool {
+        self.process != std::process::id()
+    }
+
+    /// The endpoint's own name.
+    pub fn me(&self) -> Name {
+        self.directory.me
+    }
+
+    /// How many ranks the job has. They are the first peers.
+    pub fn size(&self) -> u32 {
+        self.directory.size()
+    }
+
+    /// How many entries a table by [`Peer`] needs.
+    pub fn peers_max(&self) -> u32 {
+        self.directory.peers_max()
+    }
+
+    pub fn name(&self, peer: Peer) -> Name {
+        self.directory.name(peer)
+    }
+
+    pub fn resolve(&self, name: Name) -> Result<Peer, Error> {
+        self.directory.resolve(name).ok_or(Error::Exhausted(Resource::Peers))
+    }
+
+    /// Has `agent` take the notes on `topic`. A driver does this before its endpoint's name is known.
+    pub fn serve(&self, topic: Topic, agent: Box<dyn Agent>) {
+        lock(&self.switchboard).serve(self.me().endpoint, topic, agent);
+    }
+
+    /// Sends a note to the peer's agent for its topic, connecting first if need be. If there is no such
+    /// peer any more, the agents hear that it is lost.
+    pub fn send(&self, to: Peer, note: Note) {
+        let name = self.name(to);
+        if lock(&self.switchboard).contact(self.me().endpoint, name) {
+            self.route(name, note);
+        }
+    }
+
+    fn route(&self, to: Name, note: Note) {
+        let mut next = Some(note.between(self.me().endpoint, to.endpoint));
+        while let Some(note) = next.take() {
+            if to.rank != self.me().rank {
+                return self.command(Command::Send(to.rank, note));
+            }
+            let answer = lock(&self.switchboard).deliver(to.rank, note);
+            next = answer.unwrap_or_else(|error| {
+                report(to.rank, error);
+                self.abort(1)
+            });
+        }
+    }
+
+    pub(super) fn command(&self, command: Command) {
+        if let Some(commands) = &self.commands {
+            commands.post(command);
+        }
+    }
+
+    /// Connects to `rank`, so that its death is noticed.
+    pub fn watch(&self, rank: Rank) {
+        self.command(Command::Watch(rank));
+    }
+
+    /// Gives the peer's rank up, and tells the job.
+    pub fn cut_off(&self, peer: Peer) {
+        self.command(Command::CutOff(self.name(peer).rank));
+    }
+
+    /// Ends every rank with `status`.
+    pub fn abort(&self, status: u8) -> ! {
+        if self.commands.is_none() || self.is_forked() || lock(&self.switchboard).has_left() {
+            exit_now(status);
+        }
+        self.command(Command::Abort(status));
+        loop {
+            std::thread::park();
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! This rank's endpoints, and the routing of notes to their agents.
+
+use super::note::{Note, Topic};
+use crate::error::StartError;
+use amring_core::{Name, Peer, Rank};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+/// How many endpoints other than ranks' default ones an endpoint can talk to in its life.
+const NAMED_PEERS_MAX: u32 = 1024;
+/// Notes carry an endpoint's number in 24 bits, and no number is used twice.
+const ENDPOINTS_MAX: u32 = 1 << 24;
+
+/// The part of a driver that takes notes. It runs on the service thread, or for a note from this very rank
+/// on the sender's thread; it answers by its result, and never calls [`Port::send`](super::Port::send).
+pub(crate) trait Agent: Send {
+    /// Takes a note on the driver's topic, and may answer it. An error ends the job.
+    fn note(&mut self, from: Peer, note: Note) -> Result<Option<Note>, StartError>;
+
+    /// The peer is gone: its rank is dead, or it has been freed.
+    fn lost(&mut self, peer: Peer);
+}
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// One endpoint's numbering of its peers: the ranks, and after them other endpoints as they are met.
+pub(super) struct Directory {
+    pub me: Name,
+    size: u32,
+    named: Mutex<Vec<Name>>,
+}
+
+impl Directory {
+    pub fn size(&self) -> u32 {
+        self.size
+    }
+
+    pub fn peers_max(&self) -> u32 {
+        self.size + NAMED_PEERS_MAX
+    }
+
+    pub fn name(&self, peer: Peer) -> Name {
+        peer.0.checked_sub(self.size).map_or(Rank(peer.0).into(), |index| lock(&self.named)[index as usize])
+    }
+
+    /// `None` if the table is full.
+    pub fn resolve(&self, name: Name) -> Option<Peer> {
+        if name.endpoint == 0 {
+            return Some(name.rank.into());
+        }
+        let mut named = lock(&self.named);
+        let index = named.iter().position(|&known| known == name).unwrap_or(named.len());
+        if index == named.len() {
+            (index < NAMED_PEERS_MAX as usize).then(|| named.push(name))?;
+        }
+        Some(Peer(self.size + index as u32))
+    }
+}
+
+struct Line {
+    directory: Arc<Directory>,
+    agents: Vec<(Topic, Box<dyn Agent>)>,
+    /// Whom to tell when this endpoint is freed.
+    contacts: BTreeSet<Name>,
+}
+
+impl Line {
+    fn lose(&mut self, name: Name) {
+        self.contacts.remove(&name);
+        if let Some(peer) = self.directory.resolve(name) {
+            self.agents.iter_mut().for_each(|(_, agent)| agent.lost(peer));
+        }
+    }
+
+    /// The rank's default endpoint comes first, which tells a death from a freed endpoint.
+    fn lose_rank(&mut self, rank: Rank) {
+        let named: Vec<Name> =
+            lock(&self.directory.named).iter().copied().filter(|name| name.rank == rank).collect();
+        [rank.into()].into_iter().chain(named).for_each(|name| self.lose(name));
+    }
+}
+
+pub(super) struct Switchboard {
+    rank: Rank,
+    size: u32,
+    lines: BTreeMap<u32, Line>,
+    opened: u32,
+    lost: BTreeSet<Rank>,
+    has_left: bool,
+}
+
+impl Switchboard {
+    pub fn new(rank: Rank, size: u32) -> Self {
+        Self { rank, size, lines: BTreeMap::new(), opened: 0, lost: BTreeSet::new(), has_left: false }
+    }
+
+    /// The first endpoint is the rank's default one.
+    pub fn open(&mut self) -> Result<Arc<Directory>, StartError> {
+        if self.has_left || self.opened == ENDPOINTS_MAX {
+            return Err(StartError::new(format!(
+                "a rank makes up to {ENDPOINTS_MAX} endpoints, and none after it finalizes"
+            )));
+        }
+        let me = Name { rank: self.rank, endpoint: self.opened };
+        let directory = Arc::new(Directory { me, size: self.size, named: Mutex::default() });
+        self.lines.insert(
+            me.endpoint,
+            Line { directory: directory.clone(), agents: Vec::new(), contacts: BTreeSet::new() },
+        );
+        self.opened += 1;
+        Ok(directory)
+    }
+
+    pub fn serve(&mut self, endpoint: u32, topic: Topic, mut agent: Box<dyn Agent>) {
+        self.lost.iter().for_each(|&rank| agent.lost(rank.into()));
+        self.lines.entry(endpoint).and_modify(|line| line.agents.push((topic, agent)));
+    }
+
+    /// Records that `endpoint` is about to talk to `name`. False if that can never answer.
+    pub fn contact(&mut self, endpoint: u32, name: Name) -> bool {
+        let Some(line) = self.lines.get_mut(&endpoint) else { return false };
+        let is_gone = self.has_left || self.lost.contains(&name.rank);
+        if is_gone {
+            line.lose(name);
+        } else {
+            line.contacts.insert(name);
+        }
+        !is_gone
+    }
+
+    /// Removes an endpoint, and returns those that have talked to it.
+    pub fn close(&mut self, endpoint: u32) -> BTreeSet<Name> {
+        self.lines.remove(&endpoint).map(|line| line.contacts).unwrap_or_default()
+    }
+
+    /// Hands a note from `rank` to its agent, and returns the answer, addressed.
+    pub fn deliver(&mut self, rank: Rank, note: Note) -> Result<Option<Note>, StartError> {
+        let (from, to) = note.endpoints();
+        let (name, topic) = (Name { rank, endpoint: from }, note.topic());
+        let line = self.lines.get_mut(&to);
+        if topic == Some(Topic::Freed) {
+            line.into_iter().for_each(|line| line.lose(name));
+            return Ok(None);
+        }
+        let Some((peer, line)) = line.and_then(|line| Some((line.directory.resolve(name)?, line))) else {
+            return Ok(Some(Note::new(Topic::Freed, &()).between(to, from)));
+        };
+        line.contacts.insert(name);
+        let agent = line.agents.iter_mut().find(|(served, _)| Some(*served) == topic);
+        let (_, agent) = agent
+            .ok_or_else(|| StartError::new(format!("rank {rank} uses a driver that this rank does not")))?;
+        Ok(agent.note(peer, note)?.map(|answer| answer.between(to, from)))
+    }
+
+    pub fn lose(&mut self, rank: Rank) {
+        self.lost.insert(rank);
+        self.lines.values_mut().for_each(|line| line.lose_rank(rank));
+    }
+
+    pub fn has_left(&self) -> bool {
+        self.has_left
+    }
+
+    /// The job is over, so an endpoint that is still in use must not wait for anyone.
+    pub fn leave(&mut self) {
+        self.has_left = true;
+        for line in self.lines.values_mut().skip(1) {
+            line.contacts.clone().into_iter().for_each(|name| line.lose_rank(name.rank));
+        }
+    }
+}
