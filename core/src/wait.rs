@@ -4,6 +4,10 @@ use crate::platform::{Awaited, Idle};
 use crate::{Endpoint, Error, Peer, Rank};
 use core::time::Duration;
 
+/// The most pauses between two polls of a spin. A poll that comes just as a sender takes the cache line
+/// takes it back before the frame is in it, so polling less often gets frames sooner.
+const PAUSES_MAX: u32 = 4;
+
 impl Endpoint {
     /// Polls until `condition` holds, sleeping while nothing happens.
     ///
@@ -127,9 +131,7 @@ impl Endpoint {
             }
             if polled {
                 if fruitless <= self.spins && armed.is_none() {
-                    if fruitless > 0 {
-                        core::hint::spin_loop();
-                    }
+                    (0..fruitless.min(PAUSES_MAX)).for_each(|_| core::hint::spin_loop());
                 } else {
                     armed = self.idle(fruitless, armed, deadline, &awaited);
                 }
