@@ -9,7 +9,7 @@ use amring_core::driver::{Awaited, Idle, Platform};
 use amring_core::{Endpoint, Error, Fault, Rank, Resource};
 use rustix::thread::sched_getaffinity;
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 /// Some 20 µs: far longer than any round trip, and far shorter than a time slice.
@@ -60,8 +60,8 @@ impl Drop for Host {
 
 impl Platform for Host {
     fn now(&self) -> u64 {
-        let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-        time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+        static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+        ORIGIN.elapsed().as_nanos() as u64
     }
 
     fn spins(&self) -> u32 {
