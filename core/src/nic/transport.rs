@@ -1,0 +1,194 @@
+//! The driver of either side of a window.
+#![allow(unsafe_code)]
+
+use super::channel::{Channel, End};
+use super::layout::Block;
+use super::session::{Offer, Session, UNUSABLE};
+use super::{DEVICE, Geometry, HOST, Hooks, LINE_BYTES, Loss};
+use crate::driver::{Batch, Consumed, Event, FRAME_ALIGNMENT, Lane, Transport, Window};
+use crate::storage::{Buffer, Owned};
+use crate::{Capabilities, Error, Features, Peer, Rank, Span, Storage};
+use core::sync::atomic::Ordering;
+
+/// Carries frames between [`HOST`] and [`DEVICE`] through a window, and from each to itself.
+///
+/// It takes about four payloads and 1 KiB of storage. Dropping it tells the other side that this one has
+/// stopped. The window outlives it, and this side touches the window through nothing else.
+pub struct WindowTransport<H: Hooks> {
+    session: Session<H>,
+    /// By peer, and then by lane.
+    channels: Owned<[Channel]>,
+    /// The rings to this side itself.
+    _private: Buffer,
+    payload_bytes_max: usize,
+    other: Peer,
+    /// The channel that this round offers next.
+    next: u8,
+    /// The other side had stopped when this round began, and nothing of its has been handled since.
+    drained: bool,
+    lost: bool,
+}
+
+impl<H: Hooks> WindowTransport<H> {
+    /// The firmware's side. It formats `window`, whatever that held, and returns at once: sends find no
+    /// room until a host has come. After that host is lost, a new transport serves the next one.
+    #[inline]
+    pub fn device(
+        storage: &mut Storage,
+        window: Span,
+        geometry: Geometry,
+        mut hooks: H,
+    ) -> Result<Self, Error> {
+        Self::new(storage, &Offer::make(window, geometry, &mut hooks)?, [DEVICE, HOST], hooks)
+    }
+
+    /// The host's side.
+    pub fn host(storage: &mut Storage, offer: Offer, hooks: H) -> Result<Self, Error> {
+        Self::new(storage, &offer, [HOST, DEVICE], hooks)
+    }
+
+    #[inline]
+    fn new(storage: &mut Storage, offer: &Offer, [me, other]: [Rank; 2], hooks: H) -> Result<Self, Error> {
+        let (channels, private) = channels(storage, offer, [me, other])?;
+        let (mine, theirs) =
+            Block::of(offer.window, me).zip(Block::of(offer.window, other)).ok_or(UNUSABLE)?;
+        Ok(Self {
+            session: Session::open(offer, mine, theirs, me == HOST, hooks),
+            channels,
+            _private: private,
+            payload_bytes_max: offer.geometry.payload_bytes_max,
+            other: other.into(),
+            next: 0,
+            drained: false,
+            lost: false,
+        })
+    }
+
+    /// The next batch of this round.
+    fn next_batch(&mut self) -> Result<Option<Batch>, Loss> {
+        if self.next == 0 && !self.lost {
+            self.session.refresh();
+            self.drained = self.session.has_stopped();
+            if self.session.is_joined()? && !self.drained {
+                self.session.watch()?;
+            }
+        }
+        while let Some(channel) = self.channels.get(usize::from(self.next)) {
+            let (peer, lane) = (Peer((self.next / 2).into()), Lane::BOTH[usize::from(self.next % 2)]);
+            self.next += 1;
+            let arrived = channel.arrived();
+            if arrived.is_ok_and(Span::is_empty) || !self.reaches(peer)? {
+                continue;
+            }
+            let frames = arrived?;
+            if peer == self.other {
+                self.session.hooks.invalidate(frames);
+            }
+            // The core would wait for ever at a first word of zero.
+            if frames.load(Ordering::Relaxed) == 0 {
+                return Err(Loss::Garbled);
+            }
+            return Ok(Some(Batch { peer, lane, frames, pool: Span::EMPTY }));
+        }
+        self.next = 0;
+        if self.drained && !self.lost { Err(Loss::Stopped) } else { Ok(None) }
+    }
+
+    fn reaches(&mut self, peer: Peer) -> Result<bool, Loss> {
+        Ok(peer != self.other || (!self.lost && self.session.is_joined()?))
+    }
+
+    fn lose(&mut self, why: Loss) {
+        self.lost = true;
+        self.session.close();
+        self.session.hooks.lost(why);
+    }
+}
+
+#[inline(never)]
+fn channels(
+    storage: &mut Storage,
+    offer: &Offer,
+    [me, other]: [Rank; 2],
+) -> Result<(Owned<[Channel]>, Buffer), Error> {
+    let Offer { window, geometry, .. } = *offer;
+    let (mine, theirs) = Block::of(window, me).zip(Block::of(window, other)).ok_or(UNUSABLE)?;
+    let own_ring_bytes = (geometry.payload_bytes_max + LINE_BYTES).next_power_of_two();
+    let own_bytes = FRAME_ALIGNMENT + own_ring_bytes;
+    let private = storage.buffer(2 * own_bytes)?;
+    let channels = storage.table(4, |index| {
+        let lane = Lane::BOTH[index % 2];
+        let own = private.span().part(lane as usize * own_bytes, own_bytes);
+        let end = |writer, block: Block| match index / 2 == me.index() {
+            true => End { ring: own.skip(FRAME_ALIGNMENT), positions: own },
+            false => End { ring: geometry.ring(window, writer, lane), positions: block.positions(lane) },
+        };
+        Channel::new(end(me, mine), end(other, theirs))
+    })?;
+    Ok((channels, private))
+}
+
+fn index(peer: Peer, lane: Lane) -> usize {
+    2 * peer.index() + lane as usize
+}
+
+// SAFETY: the rings lie in the window, whose maker keeps it valid, or in `_private`. Both are aligned, a
+// ring has one writer, and that writes only what the reader has released.
+unsafe impl<H: Hooks> Transport for WindowTransport<H> {
+    fn capabilities(&self, _peer: Peer) -> Capabilities {
+        Capabilities {
+            name: "window",
+            payload_bytes_max: self.payload_bytes_max,
+            features: Features::empty(),
+        }
+    }
+
+    fn lend(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut Window) -> bool {
+        self.session.refresh();
+        if self.reaches(peer) != Ok(true) {
+            return false;
+        }
+        let lent = self.channels[index(peer, lane)].lend(window, payload_bytes, self.payload_bytes_max);
+        self.notify(peer, lane, window);
+        lent
+    }
+
+    fn notify(&mut self, peer: Peer, lane: Lane, window: &mut Window) {
+        let channel = &mut self.channels[index(peer, lane)];
+        let frames = channel.unpublished(window);
+        if peer != self.other {
+            channel.publish(frames);
+        } else if !frames.is_empty() {
+            self.session.hooks.write_back(frames);
+            channel.publish(frames);
+            self.session.announce();
+        }
+    }
+
+    fn receive(&mut self) -> Option<Event> {
+        match self.next_batch() {
+            Ok(batch) => batch.map(Event::Frames),
+            Err(why) => {
+                self.lose(why);
+                Some(Event::Lost(self.other))
+            }
+        }
+    }
+
+    fn release(&mut self, batch: &Batch, consumed: Consumed) {
+        self.channels[index(batch.peer, batch.lane)].release(consumed.bytes);
+        if batch.peer == self.other && consumed.bytes > 0 {
+            self.drained = false;
+            self.session.announce();
+        }
+    }
+
+    fn cut_off(&mut self, _peer: Peer) {
+        self.lose(Loss::Garbled);
+    }
+
+    fn arm(&mut self) -> Option<u64> {
+        self.next = 0;
+        self.session.hooks.arm()
+    }
+}
