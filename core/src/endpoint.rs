@@ -199,6 +199,11 @@ impl Endpoint {
         self.shared.platform.now()
     }
 
+    /// Ends this endpoint's present or next sleep, from any thread, so that a wait looks at its condition.
+    pub fn waker(&self) -> core::task::Waker {
+        self.shared.platform.waker()
+    }
+
     /// Ends every rank of the job with `status`.
     pub fn abort(&mut self, status: u8) -> ! {
         self.shared.platform.abort(status, None)

@@ -2,6 +2,7 @@
 
 use crate::{Endpoint, Error, Fault, Rank};
 use core::fmt;
+use core::task::Waker;
 
 /// What a blocked call is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +58,11 @@ pub trait Platform: Send {
 
     /// Ends every rank of the job with `status`. `fault` is the reason, if the library has one to report.
     fn abort(&mut self, status: u8, fault: Option<&Fault>) -> !;
+
+    /// Ends the present or the next [`sleep`](Self::sleep), from any thread.
+    fn waker(&self) -> Waker {
+        Waker::noop().clone()
+    }
 
     /// Another endpoint of this rank, with transfers but no collectives.
     fn create_endpoint(&mut self) -> Result<Endpoint, Error> {

@@ -2,6 +2,7 @@
 
 use crate::payload::{Origin, Target};
 use crate::storage::{Buffer, Owned};
+use crate::transport::Mapping;
 use crate::{Endpoint, Error, Rank, Resource, Sink, Source, Span, Storage};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -279,6 +280,22 @@ impl Endpoint {
     /// valid until the region is released or the endpoint dropped.
     pub fn address(&self, range: Range) -> Result<*mut u8, Error> {
         self.shared.regions.local(range, range.len()).map(Span::as_ptr)
+    }
+
+    /// Where the attached segment of `rank` lies in this process, if loads and stores reach it. It stays
+    /// there until the endpoint is dropped. Polls until that is known.
+    pub fn mapping(&mut self, rank: Rank) -> Result<Option<Span>, Error> {
+        self.retry(|endpoint| {
+            endpoint.shared.link.live(rank.into())?;
+            if rank == endpoint.rank() || endpoint.segment(rank).is_empty() {
+                return Ok(endpoint.shared.regions.segment().filter(|_| rank == endpoint.rank()));
+            }
+            match endpoint.shared.link.transport.map(rank.into()) {
+                Mapping::Mapped(memory) => Ok(Some(memory)),
+                Mapping::Pending => Err(Error::Full),
+                Mapping::Unmapped => Ok(None),
+            }
+        })
     }
 }
 

@@ -57,6 +57,26 @@ impl Endpoint {
         )
     }
 
+    /// One step of a wait whose loop is the caller's, because its condition cannot be a closure or its
+    /// lock must be released in between: polls, and if nothing happened spins, yields or naps. `idle` is
+    /// zero for the first step, and then what the last one returned.
+    #[inline]
+    pub fn wait_step(&mut self, idle: u32) -> u32 {
+        if self.poll() > 0 {
+            return 0;
+        }
+        let idle = idle.saturating_add(1);
+        if idle <= self.spins {
+            core::hint::spin_loop();
+            return idle;
+        }
+        let awaited = |endpoint: &Self| Awaited::Condition(endpoint.awaited_operation().rank());
+        let Some(armed) = self.idle(idle, None, None, &awaited) else { return idle };
+        let idle = if self.poll() > 0 { 0 } else { idle };
+        self.idle(idle, Some(armed), None, &awaited);
+        idle
+    }
+
     /// Makes a call that does not block into one that does: repeats `attempt`, polling in between, for as
     /// long as it gives [`Error::Full`].
     #[inline]

@@ -10,6 +10,7 @@ use amring_core::{Endpoint, Error, Fault, Rank, Resource};
 use rustix::thread::sched_getaffinity;
 use std::collections::HashSet;
 use std::sync::{Arc, LazyLock};
+use std::task;
 use std::time::{Duration, Instant};
 
 /// Some 20 µs: far longer than any round trip, and far shorter than a time slice.
@@ -46,6 +47,12 @@ impl Host {
             idle_since: Instant::now(),
             stall_reported: false,
         }
+    }
+}
+
+impl task::Wake for Waiter {
+    fn wake(self: Arc<Self>) {
+        self.waker.wake();
     }
 }
 
@@ -104,6 +111,10 @@ impl Platform for Host {
             report(self.port.me().rank, fault);
         }
         self.port.abort(status)
+    }
+
+    fn waker(&self) -> task::Waker {
+        self.waiter.clone().into()
     }
 
     fn create_endpoint(&mut self) -> Result<Endpoint, Error> {

@@ -18,6 +18,7 @@ use std::sync::Arc;
 pub struct Job {
     endpoint: Endpoint,
     mesh: Option<Mesh>,
+    port: Port,
 }
 
 /// Whether a launcher started this process as a rank.
@@ -63,11 +64,17 @@ impl Job {
         let local_ranks = pmi.as_ref().map_or(1, |pmi| pmi.local_ranks);
         let mut mesh = pmi.map(|pmi| Mesh::new(pmi, settings)).transpose()?;
         let port = mesh.as_ref().map_or_else(Port::alone, |mesh| Ok(mesh.port()))?;
-        let mut endpoint = Arc::new(Factory { settings: settings.clone(), local_ranks }).endpoint(port)?;
+        let mut endpoint =
+            Arc::new(Factory { settings: settings.clone(), local_ranks }).endpoint(port.clone())?;
         endpoint.enable_collectives(&CollectiveConfig::default())?;
         mesh.as_mut().map(Mesh::start).transpose()?;
         endpoint.join()?;
-        Ok(Self { endpoint, mesh })
+        Ok(Self { endpoint, mesh, port })
+    }
+
+    /// A handle by which other threads can wake this rank or end the job.
+    pub fn control(&self) -> crate::Control {
+        crate::Control { waker: self.endpoint.waker(), port: self.port.clone() }
     }
 
     /// Completes this rank's operations, serves its peers until every rank has called this, and leaves.

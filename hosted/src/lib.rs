@@ -17,6 +17,7 @@
 //! | Act together | [`Endpoint::barrier`], [`Collective`], [`Endpoint::split`] |
 //! | Start and end a job yourself | [`Job`], [`settings`], [`launcher`] |
 
+mod control;
 mod diagnostic;
 mod error;
 mod factory;
@@ -24,14 +25,17 @@ mod host;
 mod job;
 pub mod launcher;
 mod mesh;
+mod network;
 mod pmi;
 pub mod settings;
 mod shm;
 mod system;
+mod tcp;
 mod transports;
 mod waiter;
 
 pub use amring_core::*;
+pub use control::Control;
 pub use error::StartError;
 pub use job::{Job, is_launched, run};
 pub use transports::{TransportChoice, TransportReport, transports};

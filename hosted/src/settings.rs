@@ -76,6 +76,16 @@ impl Value for u32 {
     }
 }
 
+impl Value for String {
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(text.into())
+    }
+
+    fn show(&self) -> String {
+        self.clone()
+    }
+}
+
 impl Value for TransportChoice {
     fn parse(text: &str) -> Result<Self, String> {
         text.parse()
@@ -164,6 +174,10 @@ settings! {
     ring_bytes: Option<Bytes> = None, "AMRING_RING_BYTES", agreed: false;
     /// Each of a rank's two shared-memory payload pools: from 128 KiB to 1 GiB.
     pool_bytes: Bytes = Bytes(2 << 20), "AMRING_POOL_BYTES", agreed: false;
+    /// The interfaces that other hosts may use, best first: names, patterns or subnets, as in `ib*,10.1.0.0/16`.
+    interfaces: Option<String> = None, "AMRING_INTERFACES", agreed: false;
+    /// Seconds after which a host or link that answers nothing counts as lost: from 2 to 86400.
+    silence_seconds: u32 = 30, "AMRING_SILENCE_SECONDS", agreed: false;
     /// Seconds after which a wait with no progress is reported, without ending the job; 0 is never.
     stall_seconds: u32 = 60, "AMRING_STALL_SECONDS", agreed: false;
 }
@@ -213,6 +227,10 @@ impl Settings {
             (_, pool) if !(128 << 10..=1 << 30).contains(&pool.0) => {
                 refuse("AMRING_POOL_BYTES", pool, "128 KiB to 1 GiB")
             }
+            _ if !(2..=86400).contains(&self.silence_seconds) => Err(StartError::new(format!(
+                "AMRING_SILENCE_SECONDS is {}, but takes 2 to 86400",
+                self.silence_seconds
+            ))),
             _ => Ok(()),
         }
     }

@@ -342,6 +342,7 @@ impl Service {
         let heard =
             flushed && self.open.keys().all(|rank| self.departed.contains(rank) || self.lost.contains(rank));
         if heard || Instant::now() >= deadline {
+            crate::control::run_abort_hook(status);
             flush_output();
             // After a loss, the connections may not join the whole job.
             if !heard || !self.lost.is_empty() || self.pmi.finalize().is_err() {

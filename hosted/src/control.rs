@@ -1,0 +1,38 @@
+//! Reaching a job from where its endpoint cannot be had: another thread, or a running handler.
+
+use crate::mesh::Port;
+use crate::system::flush_output;
+use std::sync::OnceLock;
+use std::task::Waker;
+
+static ON_ABORT: OnceLock<fn(u8)> = OnceLock::new();
+
+/// A handle on a [`Job`](crate::Job) that any thread may use at any time.
+#[derive(Clone)]
+pub struct Control {
+    pub(crate) waker: Waker,
+    pub(crate) port: Port,
+}
+
+impl Control {
+    /// Ends the present or the next sleep of the job's endpoint.
+    pub fn wake(&self) {
+        self.waker.wake_by_ref();
+    }
+
+    /// As [`Endpoint::abort`](crate::Endpoint::abort).
+    pub fn abort(&self, status: u8) -> ! {
+        flush_output();
+        self.port.abort(status)
+    }
+
+    /// Has the service thread call `hook` with the status when an abort is about to end this process,
+    /// before it flushes the output. A process keeps the first hook that it gives.
+    pub fn on_abort(&self, hook: fn(u8)) {
+        let _ = ON_ABORT.set(hook);
+    }
+}
+
+pub(crate) fn run_abort_hook(status: u8) {
+    ON_ABORT.get().into_iter().for_each(|hook| hook(status));
+}
