@@ -1,0 +1,133 @@
+//! The driver of a simulated endpoint. It owns the memory that frames are built in, and leaves every
+//! decision to the world.
+#![allow(unsafe_code)]
+
+use crate::Node;
+use crate::heap::Pages;
+use crate::world::{Block, Notice, StationId};
+use amring_core::driver::{
+    Batch, Bell, Consumed, Event, Lane, Offload, RegionId, Transfer, Transport, Window, frame_bytes_max,
+};
+use amring_core::{Capabilities, Error, Features, Name, Peer, Span};
+
+/// As on a host.
+pub(crate) const PAYLOAD_BYTES_MAX: usize = 64 << 10;
+
+pub(crate) struct Port {
+    node: Node,
+    station: StationId,
+    /// Every window of this endpoint. It holds one frame, which leaves as soon as it is published.
+    scratch: Pages,
+    /// The data of the last get that had no memory of its own.
+    bounced: Vec<u8>,
+    /// How many lanes this round has yet to offer. `None` between rounds.
+    round: Option<usize>,
+}
+
+impl Port {
+    pub fn new(node: Node, station: StationId) -> Self {
+        let scratch = Pages::new(frame_bytes_max(PAYLOAD_BYTES_MAX));
+        Self { node, station, scratch, bounced: Vec::new(), round: None }
+    }
+
+    fn open(&mut self, window: &mut Window) {
+        *window = Window::new(self.scratch.span(), PAYLOAD_BYTES_MAX, Bell::ALWAYS);
+    }
+}
+
+// SAFETY: windows lie in `scratch`, in which the core builds one frame at a time. A batch lies in a buffer
+// of the world's, which this driver keeps alive, and which only its next `receive` changes. The world
+// forgets lent and exposed memory when it is told to, and when this driver is dropped.
+unsafe impl Transport for Port {
+    fn capabilities(&self, _peer: Peer) -> Capabilities {
+        Capabilities { name: "sim", payload_bytes_max: PAYLOAD_BYTES_MAX, features: Features::OFFLOAD }
+    }
+
+    fn resolve(&mut self, name: Name) -> Result<Peer, Error> {
+        self.node.world.lock().resolve(self.station, name)
+    }
+
+    fn name(&self, peer: Peer) -> Name {
+        self.node.world.lock().name(self.station, peer)
+    }
+
+    fn lend(&mut self, peer: Peer, lane: Lane, _payload_bytes: usize, window: &mut Window) -> bool {
+        let has_room = self.node.ask(|world| world.grant(self.station, peer, lane));
+        if has_room {
+            self.open(window);
+        }
+        has_room
+    }
+
+    fn notify(&mut self, peer: Peer, lane: Lane, window: &mut Window) {
+        let start = self.scratch.span().as_ptr().cast::<Block>();
+        let blocks = (window.cursor().addr() - start.addr()) / size_of::<Block>();
+        // SAFETY: the window's cursor lies in the scratch, and the core has finished the frame before it.
+        let frame = unsafe { std::slice::from_raw_parts(start, blocks) };
+        let stays_open = self.node.world.lock().send(self.station, peer, lane, frame);
+        self.open(window);
+        if !stays_open {
+            window.close();
+        }
+    }
+
+    fn receive(&mut self) -> Option<Event> {
+        let event = self.node.ask(|world| {
+            let is_first = self.round.is_none();
+            let left = self.round.get_or_insert_with(|| world.ready_lanes(self.station));
+            if *left > 0 {
+                *left -= 1;
+                let (peer, lane, blocks) = world.offer(self.station);
+                // SAFETY: see the `impl`.
+                let frames = unsafe { Span::new(blocks.as_mut_ptr().cast(), size_of_val(blocks)) };
+                return Some(Event::Frames(Batch { peer, lane, frames, pool: Span::EMPTY }));
+            }
+            Some(match world.next_notice(self.station, is_first)? {
+                Notice::Lost(peer) => Event::Lost(peer),
+                Notice::SourceRead(ticket) => Event::SourceRead(ticket),
+                Notice::Finished(ticket, result) => {
+                    let lend = |data| {
+                        self.bounced = data;
+                        // SAFETY: the buffer is left alone until the next `receive`.
+                        unsafe { Span::new(self.bounced.as_mut_ptr(), self.bounced.len()) }
+                    };
+                    Event::Finished(ticket, result.map(lend))
+                }
+            })
+        });
+        self.round.take_if(|_| event.is_none());
+        event
+    }
+
+    fn release(&mut self, batch: &Batch, consumed: Consumed) {
+        self.node.ask(|world| world.release(self.station, batch.peer, batch.lane, consumed.bytes));
+    }
+
+    fn cut_off(&mut self, peer: Peer) {
+        self.node.world.lock().cut_off(self.station, peer);
+    }
+
+    fn arm(&mut self) -> Option<u64> {
+        self.round = None;
+        None
+    }
+
+    fn expose(&mut self, region: RegionId, memory: Span) -> Result<(), Error> {
+        self.node.world.lock().set_region(self.station, region, Some(memory));
+        Ok(())
+    }
+
+    fn conceal(&mut self, region: RegionId) {
+        self.node.world.lock().set_region(self.station, region, None);
+    }
+
+    fn offload(&mut self, transfer: &Transfer) -> Offload {
+        self.node.ask(|world| world.offload(self.station, transfer))
+    }
+}
+
+impl Drop for Port {
+    fn drop(&mut self) {
+        self.node.world.lock().close(self.station);
+    }
+}

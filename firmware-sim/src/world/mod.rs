@@ -1,0 +1,161 @@
+//! Everything between the ranks of one run. It is a pure function of the seed and of what ranks ask of it.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `agenda` | The clock, the seeded generator, the events to come and the digest |
+//! | `ranks` | Who sleeps, who wakes, and who is stuck |
+//! | `stations` | Each endpoint's memory, its peers and its news |
+//! | `losses` | Telling endpoints that a peer is gone |
+//! | `channels` | Frames on their way, and back-pressure |
+//! | `transfers` | Puts and gets, which happen late and out of order |
+//! | `datagrams` | Frames over links that lose things, by the core's reliable delivery |
+//! | `weather` | The faults that hold now |
+
+mod agenda;
+mod channels;
+mod datagrams;
+mod losses;
+mod ranks;
+mod stations;
+mod transfers;
+mod weather;
+
+pub(crate) use agenda::nanoseconds;
+pub(crate) use channels::Block;
+pub(crate) use stations::{NAMED_PEERS_MAX, Notice, StationId};
+
+use crate::{Failure, Problem, Report, Seed, Simulation};
+use agenda::{Agenda, Event};
+use amring_core::{Name, Rank};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+/// An endpoint may be sent to another thread, so the world has a lock, for which nobody ever waits.
+/// It is never held across a switch of ranks.
+#[derive(Clone)]
+pub(crate) struct SharedWorld(Arc<Mutex<World>>);
+
+impl SharedWorld {
+    pub fn new(world: World) -> Self {
+        Self(Arc::new(Mutex::new(world)))
+    }
+
+    #[inline]
+    pub fn lock(&self) -> MutexGuard<'_, World> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// What only the owner of the ranks' stacks can do.
+pub(crate) enum Turn {
+    Resume(Rank),
+    Crash(Rank),
+}
+
+pub(crate) struct World {
+    seed: Seed,
+    agenda: Agenda,
+    ranks: ranks::Ranks,
+    stations: Vec<stations::Station>,
+    /// The stations that ranks have created.
+    directory: BTreeMap<Name, StationId>,
+    channels: Vec<channels::Channel>,
+    transfers: transfers::Transfers,
+    datagrams: datagrams::Datagrams,
+    weather: weather::Weather,
+    queue_bytes: usize,
+    frames: u64,
+    ended: Option<Result<(), Problem>>,
+}
+
+impl World {
+    pub fn new(simulation: &Simulation, seed: Seed) -> Self {
+        let mut agenda = Agenda::new(seed.number(), &simulation.links);
+        let drawn = (0..).zip(simulation.drawn(seed)).filter(|&(index, _)| seed.keeps(index));
+        let incidents: Vec<_> = simulation.script.iter().cloned().chain(drawn.map(|drawn| drawn.1)).collect();
+        let is_lossy = incidents.iter().any(|incident| incident.disruption.is_lossy());
+        Self {
+            seed,
+            ranks: ranks::Ranks::new(simulation, &mut agenda),
+            stations: (0..simulation.size)
+                .map(|rank| stations::Station::new(Rank(rank).into(), simulation.size))
+                .collect(),
+            directory: BTreeMap::new(),
+            channels: Vec::new(),
+            transfers: transfers::Transfers::default(),
+            datagrams: datagrams::Datagrams::new(is_lossy, &mut agenda),
+            weather: weather::Weather::new(incidents, &mut agenda),
+            agenda,
+            queue_bytes: simulation.links.queue_bytes,
+            frames: 0,
+            ended: None,
+        }
+    }
+
+    pub fn now(&self) -> u64 {
+        self.agenda.now
+    }
+
+    pub fn digest(&self) -> u64 {
+        self.agenda.digest
+    }
+
+    /// Ends the run. The last word counts.
+    pub fn end(&mut self, verdict: Result<(), Problem>) {
+        self.agenda.record(if verdict.is_ok() { 1 } else { 2 });
+        self.ended = Some(verdict);
+    }
+
+    /// Lets events happen until one concerns a rank's stack. `None` if there is none up to `until`.
+    #[inline]
+    pub fn next_turn(&mut self, until: u64) -> Option<Turn> {
+        while self.ended.is_none() {
+            let event = self.agenda.pop(until)?;
+            if let Some(turn) = self.happen(event) {
+                return Some(turn);
+            }
+        }
+        None
+    }
+
+    #[inline]
+    fn happen(&mut self, event: Event) -> Option<Turn> {
+        match event {
+            Event::Wake(rank) => return self.take_wake(rank),
+            Event::Alarm(rank) => return self.take_alarm(rank),
+            Event::Begin(incident) => return self.begin(incident),
+            Event::End(incident) => self.end_incident(incident),
+            Event::Arrive(channel) => self.arrive(channel),
+            Event::Transfer(transfer) => self.advance_transfer(transfer),
+            Event::Datagram(datagram) => self.take_datagram(datagram),
+            Event::Timer(link) => self.take_timer(link),
+            Event::Lost(station, lost) => self.sever(station, lost),
+        }
+        None
+    }
+
+    pub fn report(&self) -> Report {
+        Report {
+            seed: self.seed,
+            digest: self.digest(),
+            elapsed: Duration::from_nanos(self.now()),
+            steps: self.ranks.steps,
+            frames: self.frames,
+            harmed_datagrams: self.datagrams.harmed,
+            incidents: self.weather.begun(),
+            ranks: self.ranks.activities(),
+        }
+    }
+
+    /// How the run ended. If it has not, nothing is left to happen.
+    pub fn verdict(&self) -> Result<Report, Failure> {
+        let mut report = self.report();
+        let Err(problem) = self.ended.clone().unwrap_or(Err(Problem::Deadlock)) else { return Ok(report) };
+        if matches!(problem, Problem::Deadlock | Problem::Livelock) {
+            report.elapsed = Duration::from_nanos(self.ranks.progress_at);
+        }
+        let in_flight = self.describe_transfers().chain(self.describe_channels()).collect();
+        Err(Failure { problem, report: Box::new(report), in_flight })
+    }
+}
