@@ -299,6 +299,12 @@ impl Connection {
         self.answer_at = self.answer_at.and(Some(0));
     }
 
+    /// How many published bytes have yet to be sent for the first time.
+    #[inline]
+    pub fn unsent_bytes(&self) -> usize {
+        self.outbound[0].unsent_bytes() + self.outbound[1].unsent_bytes()
+    }
+
     /// Whether the peer has acknowledged every frame that was published.
     pub fn is_drained(&self) -> bool {
         self.outbound.iter().all(Outbound::is_drained)

@@ -78,6 +78,11 @@ impl Outbound {
         self.sent
     }
 
+    #[inline]
+    pub fn unsent_bytes(&self) -> usize {
+        self.written - self.sent
+    }
+
     pub fn is_drained(&self) -> bool {
         self.acked == self.written
     }
