@@ -61,47 +61,59 @@ impl Endpoint {
         1
     }
 
-    #[inline]
+    #[inline(always)]
     fn drain(&mut self, batch: &Batch, budget: usize) -> usize {
-        let mut consumed = Consumed::default();
-        let mut frames = 0;
-        let mut stop = Ok(());
-        let live = self.shared.link.live(batch.peer).is_ok();
-        while live && frames < budget {
-            stop = match batch.frame(consumed.bytes) {
+        let Batch { peer, lane, .. } = *batch;
+        let mut delivery = Delivery { peer, lane, frame: Frame::EMPTY, extent: None };
+        let (mut rest, mut pooled, mut stop) = (batch.frames, 0, None);
+        let budget = if self.shared.link.live(peer).is_ok() { budget } else { 0 };
+        let mut left = budget;
+        while left > 0 {
+            let step = match batch.read(rest, &mut delivery.frame) {
                 Ok(None) => break,
-                Ok(Some((frame, bytes))) => self.handle(batch.peer, batch.lane, frame).map(|()| {
-                    consumed.bytes += bytes;
-                    consumed.pooled += u32::from(frame.header.is_pooled());
-                    frames += 1;
-                }),
+                Ok(Some(after)) => self.handle(&delivery).map(|()| rest = after),
                 Err(Malformed) => Err(Stop::Malformed),
             };
-            if stop.is_err() {
+            if let Err(why) = step {
+                stop = Some(why);
                 break;
             }
+            pooled += u32::from(delivery.frame.header.is_pooled());
+            left -= 1;
         }
-        self.shared.link.transport.release(batch, consumed);
-        if let Err(Stop::Malformed) = stop {
-            self.statistics.bad_frames += 1;
-            self.shared.link.transport.cut_off(batch.peer);
-            self.lose(batch.peer, Fault::BadFrame(batch.peer.rank()));
-            frames += 1;
+        if lane == Lane::Request && left < budget {
+            let is_stream = left > 0 && self.shared.link.is_assured(peer);
+            self.unanswered_batches = if is_stream { self.unanswered_batches.saturating_add(1) } else { 0 };
+            // Now, while the peer is busy with the reply, and not when its next request is waiting.
+            self.shared.link.can_reply(peer);
         }
-        frames
+        self.shared
+            .link
+            .transport
+            .release(batch, Consumed { bytes: batch.frames.len() - rest.len(), pooled });
+        budget - left + if let Some(Stop::Malformed) = stop { self.cut_off(peer) } else { 0 }
+    }
+
+    #[cold]
+    fn cut_off(&mut self, peer: Peer) -> usize {
+        self.statistics.bad_frames += 1;
+        self.shared.link.transport.cut_off(peer);
+        self.lose(peer, Fault::BadFrame(peer.rank()));
+        1
     }
 
     #[inline(always)]
-    fn handle(&mut self, peer: Peer, lane: Lane, frame: Frame<'_>) -> Result<(), Stop> {
-        if lane == Lane::Request && !self.shared.link.can_reply(peer) {
+    fn handle(&mut self, delivery: &Delivery<'_>) -> Result<(), Stop> {
+        let code = delivery.frame.header.type_code();
+        if delivery.lane == Lane::Request && !self.shared.link.can_reply(delivery.peer) {
             return Err(Stop::Later);
         }
-        let delivery = Delivery { peer, lane, frame, extent: None };
-        let code = frame.header.type_code();
         if code == Type::Short as u8 || code == Type::Medium as u8 {
-            self.deliver(&delivery)
+            self.deliver(delivery)
+        } else if (Type::Exchange as u8..=Type::Bulk as u8).contains(&code) {
+            Ok((self.teams.service.ok_or(Malformed)?.frame)(self, delivery.peer, &delivery.frame)?)
         } else {
-            self.handle_other(&delivery)
+            self.handle_other(delivery)
         }
     }
 
@@ -139,9 +151,6 @@ impl Endpoint {
     fn handle_other(&mut self, delivery: &Delivery<'_>) -> Result<(), Stop> {
         let Delivery { peer, lane, mut frame, .. } = *delivery;
         match (frame.header.frame_type()?, lane) {
-            (Type::Exchange | Type::Ready | Type::Bulk, Lane::Reply) => {
-                (self.teams.service.ok_or(Malformed)?.frame)(self, peer, &mut frame)?;
-            }
             (Type::Long, _) => {
                 let extent: Extent = frame.take()?;
                 let start = extent.len.checked_sub(frame.payload.len() as u64).ok_or(Malformed)?;

@@ -100,6 +100,9 @@ pub struct Endpoint {
     pub(crate) storage: Storage,
     pub(crate) statistics: Statistics,
     pub(crate) spins: u32,
+    pub(crate) pauses: u32,
+    /// Batches in a row that ended for lack of requests, none of which was answered.
+    pub(crate) unanswered_batches: u32,
     /// Losses that `wait_until` has yet to report.
     pub(crate) news: u32,
     /// Inside start-up or attach, where a request waits for its handler to be registered.
@@ -141,6 +144,8 @@ impl Endpoint {
             storage,
             statistics: Statistics::default(),
             spins,
+            pauses: 1,
+            unanswered_batches: 0,
             news: 0,
             patient: false,
             entered: false,

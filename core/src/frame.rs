@@ -142,9 +142,9 @@ impl Header {
     /// The frame's length, if its parts fit each other and the `available` bytes.
     #[inline]
     pub fn frame_bytes(self, available: usize) -> Result<usize, Malformed> {
+        let (head, mask) = (self.head_bytes(), FRAME_ALIGNMENT as u64 - 1);
         let inline = if self.is_pooled() { 0 } else { u64::from(self.payload_bytes) };
-        let head = self.head_bytes();
-        let bytes = head as u64 + inline.next_multiple_of(FRAME_ALIGNMENT as u64);
+        let bytes = head as u64 + ((inline + mask) & !mask);
         let sound = head.is_multiple_of(FRAME_ALIGNMENT) && HEADER_BYTES + self.word_bytes() <= head;
         if sound && bytes <= available as u64 { Ok(bytes as usize) } else { Err(Malformed) }
     }
@@ -159,6 +159,8 @@ pub(crate) struct Frame<'a> {
 }
 
 impl Frame<'_> {
+    pub const EMPTY: Self = Self { header: Header { first: 0, payload_bytes: 0 }, words: &[], payload: &[] };
+
     /// Takes a type's own fields off the front of the words.
     #[inline]
     pub fn take<T: FromBytes>(&mut self) -> Result<T, Malformed> {

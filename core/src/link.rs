@@ -90,6 +90,8 @@ pub(crate) struct Link {
     pub first_listed: u32,
     /// The peer for whom the driver has promised to take a largest reply.
     promised: Option<Peer>,
+    /// One more than that peer, while its window is also known to have room for any reply; otherwise 0.
+    assured: u32,
     /// A slot that the user's code is filling, and its window as it was.
     held: Option<(Slot, Window)>,
 }
@@ -103,7 +105,15 @@ impl Link {
     ) -> Result<Self, Error> {
         let payload_bytes_max = transport.capabilities(me).payload_bytes_max;
         let peers = storage.zeroed(peers)?;
-        Ok(Self { transport, peers, payload_bytes_max, first_listed: 0, promised: None, held: None })
+        Ok(Self {
+            transport,
+            peers,
+            payload_bytes_max,
+            first_listed: 0,
+            promised: None,
+            assured: 0,
+            held: None,
+        })
     }
 
     /// The state of a peer that exists and lives.
@@ -120,13 +130,26 @@ impl Link {
     pub fn post(&mut self, peer: Peer, lane: Lane, head: Head<'_>, payload: Span) -> bool {
         let Some(state) = self.peers.get_mut(peer.index()) else { return false };
         let window = &mut state.windows[lane as usize];
-        if payload.len() > window.inline_bytes_max() {
-            return false;
+        let is_pooled = payload.len() > window.inline_bytes_max();
+        let head_bytes = head_bytes(head.words() + usize::from(is_pooled));
+        let inline_bytes = if is_pooled { 0 } else { aligned(payload.len()) };
+        let Some(frame) = window.next(head_bytes + inline_bytes) else { return false };
+        if lane == Lane::Reply {
+            self.assured = 0;
         }
-        let head_bytes = head_bytes(head.words());
-        let Some(frame) = window.next(head_bytes + aligned(payload.len())) else { return false };
-        frame.skip(head_bytes).copy_from(payload);
-        if window.publish(frame, head.write(frame, head_bytes, payload.len())) {
+        let header = if is_pooled {
+            let fits = payload.len() <= self.payload_bytes_max;
+            let lent = fits.then(|| self.transport.lend_payload(peer, lane, payload.len())).flatten();
+            let Some((offset, memory)) = lent else { return false };
+            self.promised.take_if(|_| lane == Lane::Reply);
+            memory.copy_from(payload);
+            frame.skip(head_bytes - 4).write(&offset.to_le_bytes());
+            head.write(frame, head_bytes, payload.len()).pooled()
+        } else {
+            frame.skip(head_bytes).copy_from(payload);
+            head.write(frame, head_bytes, payload.len())
+        };
+        if window.publish(frame, header) {
             self.notify(peer, lane);
         }
         true
@@ -174,22 +197,33 @@ impl Link {
     /// Whether a request from `peer` may be dispatched: any reply to it would be taken.
     #[inline(always)]
     pub fn can_reply(&mut self, peer: Peer) -> bool {
-        let window = &self.peers[peer.index()].windows[Lane::Reply as usize];
-        (self.promised == Some(peer) && window.fits(usize::MAX)) || self.promise_reply(peer)
+        self.is_assured(peer) || self.assure_reply(peer)
     }
 
-    fn promise_reply(&mut self, peer: Peer) -> bool {
-        self.abandon();
-        let lent = self.lend(peer, Lane::Reply, self.payload_bytes_max).is_ok();
-        self.promised = lent.then_some(peer);
-        lent
+    /// Whether nothing has been sent on a reply lane since `can_reply` last held for `peer`.
+    #[inline(always)]
+    pub fn is_assured(&self, peer: Peer) -> bool {
+        self.assured == peer.0.wrapping_add(1)
+    }
+
+    #[inline(never)]
+    fn assure_reply(&mut self, peer: Peer) -> bool {
+        if !(self.promised == Some(peer)
+            && self.peers[peer.index()].windows[Lane::Reply as usize].fits(usize::MAX))
+        {
+            self.abandon();
+            let lent = self.lend(peer, Lane::Reply, self.payload_bytes_max).is_ok();
+            self.promised = lent.then_some(peer);
+        }
+        self.assured = self.promised.map_or(0, |peer| peer.0 + 1);
+        self.promised.is_some()
     }
 
     fn lend(&mut self, peer: Peer, lane: Lane, payload_bytes: usize) -> Result<(), Error> {
         self.live(peer)?;
         match lane {
             Lane::Request => self.list(peer).unflushed = true,
-            Lane::Reply => self.promised = None,
+            Lane::Reply => (self.promised, self.assured) = (None, 0),
         }
         let window = &mut self.peers[peer.index()].windows[lane as usize];
         if self.transport.lend(peer, lane, payload_bytes, window) { Ok(()) } else { Err(Error::Full) }
@@ -210,6 +244,7 @@ impl Link {
     pub fn reserve(&mut self, peer: Peer, lane: Lane, words: usize, len: usize) -> Result<Slot, Error> {
         debug_assert!(len <= self.payload_bytes_max && head_bytes(words + 1) <= HEAD_BYTES_MAX);
         self.abandon();
+        self.assured = 0;
         if !self.live(peer)?.windows[lane as usize].fits(len) {
             self.lend(peer, lane, len)?;
         }

@@ -111,6 +111,10 @@ struct Region {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Pin(Option<u16>);
 
+impl Pin {
+    pub const NONE: Self = Self(None);
+}
+
 pub(crate) struct Regions {
     rank: Rank,
     /// The first region's memory, kept here for the fast paths.
@@ -142,6 +146,7 @@ impl Regions {
     }
 
     /// The only way from what a peer or a user names to memory.
+    #[inline]
     pub fn memory(&self, id: RegionId) -> Result<Span, Error> {
         if id == RegionId::SEGMENT {
             return Ok(self.segment);
@@ -153,11 +158,13 @@ impl Regions {
             .ok_or(Error::StaleKey)
     }
 
+    #[inline]
     pub fn check(&self, id: RegionId, offset: u64, len: u64) -> Result<Span, Error> {
         self.memory(id)?.get(offset, len).ok_or(Error::OutOfBounds { offset, len })
     }
 
     /// The first `len` bytes of a range of this rank's.
+    #[inline]
     pub fn local(&self, range: Range, len: u64) -> Result<Span, Error> {
         if range.rank != self.rank {
             return Err(Error::Invalid("the local side of an operation must be this rank's own memory"));

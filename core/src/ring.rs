@@ -83,51 +83,59 @@ impl Writer {
 /// The receiving side.
 #[derive(Debug)]
 pub struct Reader {
-    ring: Ring,
-    lap: u32,
-    at: usize,
+    /// From the next frame to the ring's end, so never empty.
+    rest: Span,
+    /// Room is given back once no more than this is left.
+    due: usize,
     zeroed: usize,
+    lap: u32,
+    ring: Ring,
 }
 
 impl Reader {
     /// Starts at the beginning of the ring.
     pub fn new(ring: Ring) -> Self {
-        Self { ring, lap: ring.first_lap(), at: 0, zeroed: 0 }
+        Self { rest: ring.frames, due: ring.frames.len() / 4 * 3, zeroed: 0, lap: ring.first_lap(), ring }
     }
 
     /// The ring from the next frame to its end, whether or not that frame is published.
     #[inline]
     pub fn frames(&self) -> Span {
-        self.ring.frames.skip(self.at)
+        self.rest
     }
 
     /// Whether the next frame is published.
+    #[allow(unsafe_code)]
     #[inline]
     pub fn is_ready(&self) -> bool {
-        self.frames().load(Ordering::Relaxed) != 0
+        // SAFETY: `release` keeps the rest aligned, and at least one frame long.
+        unsafe { crate::span::load(self.rest.as_ptr().cast(), Ordering::Relaxed) != 0 }
     }
 
     /// Passes over `bytes` of whole frames. True if that gave the writer room, and so may have to wake it.
     #[inline]
     pub fn release(&mut self, bytes: usize) -> bool {
-        self.at += bytes;
-        let len = self.ring.frames.len();
-        let due = self.at - self.zeroed >= len / 4 || self.at == len;
+        self.rest = self.rest.skip(bytes & !(FRAME_ALIGNMENT - 1));
+        let due = self.rest.len() <= self.due;
         if due {
             self.give_back();
         }
         due
     }
 
+    #[cold]
     fn give_back(&mut self) {
-        self.ring.frames.part(self.zeroed, self.at - self.zeroed).zero();
-        let position = self.lap.wrapping_add(self.at as u32);
+        let frames = self.ring.frames;
+        let at = frames.len() - self.rest.len();
+        frames.part(self.zeroed, at - self.zeroed).zero();
+        let position = self.lap.wrapping_add(at as u32);
         // Release: pairs with the acquire in `Writer::lend`.
         self.ring.released.store(position, Ordering::Release);
-        if self.at == self.ring.frames.len() {
-            (self.lap, self.at) = (position, 0);
+        if self.rest.is_empty() {
+            (self.lap, self.rest) = (position, frames);
         }
-        self.zeroed = self.at;
+        (self.zeroed, self.due) =
+            (frames.len() - self.rest.len(), self.rest.len().saturating_sub(frames.len() / 4));
     }
 }
 

@@ -156,7 +156,7 @@ pub unsafe trait Transport: Send {
     fn lend(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut Window) -> bool;
 
     /// Lends pool memory, at a multiple of 16, for a payload over the window's inline limit, with its
-    /// offset in the pool. The lane's next frame will be a pooled one.
+    /// offset in the pool, if there is any now. The lane's next frame will be a pooled one.
     fn lend_payload(&mut self, _peer: Peer, _lane: Lane, _bytes: usize) -> Option<(u32, Span)> {
         None
     }

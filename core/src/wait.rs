@@ -4,9 +4,18 @@ use crate::platform::{Awaited, Idle};
 use crate::{Endpoint, Error, Peer, Rank};
 use core::time::Duration;
 
-/// The most pauses between two polls of a spin. A poll that comes just as a sender takes the cache line
-/// takes it back before the frame is in it, so polling less often gets frames sooner.
+/// The most pauses between two polls of a spin.
 const PAUSES_MAX: u32 = 4;
+
+/// A wait that has caught up with unanswered requests this often is taking a stream. It lets the sender
+/// get ahead, since chasing it moves each cache line back and forth for every frame.
+const STREAM_BATCHES: u32 = 4;
+const STREAM_PAUSES: u32 = 16;
+
+#[inline]
+fn pause(count: u32) {
+    (0..count).for_each(|_| core::hint::spin_loop());
+}
 
 impl Endpoint {
     /// Polls until `condition` holds, sleeping while nothing happens.
@@ -62,12 +71,9 @@ impl Endpoint {
     /// zero for the first step, and then what the last one returned.
     #[inline]
     pub fn wait_step(&mut self, idle: u32) -> u32 {
-        if self.poll() > 0 {
-            return 0;
-        }
-        let idle = idle.saturating_add(1);
+        let idle = self.poll_in_wait(idle);
         if idle <= self.spins {
-            core::hint::spin_loop();
+            pause(if idle > 0 { self.pauses } else { 0 });
             return idle;
         }
         let awaited = |endpoint: &Self| Awaited::Condition(endpoint.awaited_operation().rank());
@@ -79,21 +85,35 @@ impl Endpoint {
 
     /// Makes a call that does not block into one that does: repeats `attempt`, polling in between, for as
     /// long as it gives [`Error::Full`].
-    #[inline]
-    pub fn retry<T>(&mut self, attempt: impl FnMut(&mut Self) -> Result<T, Error>) -> Result<T, Error> {
+    #[inline(always)]
+    pub fn retry<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T, Error>) -> Result<T, Error> {
+        match attempt(self) {
+            Ok(value) => Ok(value),
+            Err(Error::Full) => self.keep_trying(attempt),
+            Err(error) => Err(error),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn keep_trying<T>(&mut self, attempt: impl FnMut(&mut Self) -> Result<T, Error>) -> Result<T, Error> {
         self.retry_for(Self::awaited_operation, attempt)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn retry_for<T>(
         &mut self,
         awaited: impl Fn(&Self) -> Awaited,
         mut attempt: impl FnMut(&mut Self) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        self.block(awaited, |endpoint| match attempt(endpoint) {
-            Err(Error::Full) => None,
-            result => Some(result),
-        })
+        self.block(
+            awaited,
+            #[inline(always)]
+            |endpoint| match attempt(endpoint) {
+                Err(Error::Full) => None,
+                result => Some(result),
+            },
+        )
     }
 
     #[inline]
@@ -121,7 +141,7 @@ impl Endpoint {
         self.transfers.awaited().or_else(|| self.teams.awaited()).unwrap_or(Awaited::Condition(None))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn block<T>(
         &mut self,
         awaited: impl Fn(&Self) -> Awaited,
@@ -131,17 +151,16 @@ impl Endpoint {
     }
 
     /// Polls until `done` gives a value, waking by `deadline` at the latest.
-    #[inline]
+    #[inline(always)]
     fn block_until<T>(
         &mut self,
         deadline: Option<u64>,
         awaited: impl Fn(&Self) -> Awaited,
         mut done: impl FnMut(&mut Self) -> Option<T>,
     ) -> T {
-        let mut fruitless: u32 = 0;
-        // Once the transport is armed: how long it may be left alone.
-        let mut armed: Option<Option<u64>> = None;
-        let mut polled = false;
+        // Polls and pauses since the last progress, and the transport's timeout once it is armed.
+        let (mut fruitless, mut armed) = (0, None);
+        self.unanswered_batches = 0;
         loop {
             if let Some(value) = done(self) {
                 if armed.is_some() {
@@ -149,16 +168,31 @@ impl Endpoint {
                 }
                 return value;
             }
-            if polled {
-                if fruitless <= self.spins && armed.is_none() {
-                    (0..fruitless.min(PAUSES_MAX)).for_each(|_| core::hint::spin_loop());
-                } else {
-                    armed = self.idle(fruitless, armed, deadline, &awaited);
-                }
+            if fruitless > self.spins || armed.is_some() {
+                armed = self.idle(fruitless, armed, deadline, &awaited);
+            } else if fruitless > 0 {
+                pause(self.pauses);
+            } else if self.unanswered_batches >= STREAM_BATCHES && self.spins > 0 {
+                pause(STREAM_PAUSES);
             }
-            fruitless = if self.poll() > 0 { 0 } else { fruitless.saturating_add(1) };
-            polled = true;
+            fruitless = self.poll_in_wait(fruitless);
         }
+    }
+
+    /// Polls, and returns the new count of fruitless polls.
+    ///
+    /// A poll that comes just as a sender takes the cache line takes it back before the frame is in it, so
+    /// a spin gets frames soonest with some four polls to a wait. The pauses follow the waits' length.
+    #[inline(always)]
+    fn poll_in_wait(&mut self, fruitless: u32) -> u32 {
+        if self.poll() == 0 {
+            return fruitless.saturating_add(1);
+        }
+        if fruitless > 0 {
+            self.pauses = (self.pauses + u32::from(fruitless > 4)).min(PAUSES_MAX)
+                - u32::from(fruitless < 3 && self.pauses > 1);
+        }
+        0
     }
 
     /// One step towards sleep: yield, arm, or, when the look after arming also found nothing, sleep.

@@ -127,28 +127,30 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// The frame `offset` bytes in, and its length. The caller drops it before releasing the batch.
+    /// Checks the frame at the start of `rest`, which is what is left of the batch, and returns what
+    /// follows it. The caller drops `frame` before releasing the batch.
     #[inline(always)]
-    pub(crate) fn frame<'a>(&self, offset: usize) -> Result<Option<(Frame<'a>, usize)>, Malformed> {
-        let rest = self.frames.skip(offset);
+    pub(crate) fn read(&self, rest: Span, frame: &mut Frame<'_>) -> Result<Option<Span>, Malformed> {
         let Some(header) = header_at(rest) else { return Ok(None) };
-        let bytes = header.frame_bytes(rest.len())?;
-        let (head, len) = (header.head_bytes(), header.payload_bytes as usize);
-        let start = rest.as_ptr();
-        let payload = if header.is_pooled() {
+        let (start, head, len) = (rest.as_ptr(), header.head_bytes(), header.payload_bytes as usize);
+        // A frame of a head alone has a branch of its own, so that the next frame's address is known sooner.
+        let (bytes, payload) = if len == 0 && !header.is_pooled() {
+            (Header { payload_bytes: 0, ..header }.frame_bytes(rest.len())?, start)
+        } else if header.is_pooled() {
+            let bytes = header.frame_bytes(rest.len())?;
             // SAFETY: `frame_bytes` found the head, of 16 bytes or more, inside the batch.
             let at = unsafe { span::load(start.add(head - 4).cast(), Ordering::Relaxed) };
-            let inside = self.pool.get(at.into(), len as u64).filter(|_| !self.pool.is_empty());
-            inside.filter(|_| (at as usize).is_multiple_of(FRAME_ALIGNMENT)).ok_or(Malformed)?.as_ptr()
+            let is_sound = !self.pool.is_empty() && (at as usize).is_multiple_of(FRAME_ALIGNMENT);
+            (bytes, self.pool.get(at.into(), len as u64).filter(|_| is_sound).ok_or(Malformed)?.as_ptr())
         } else {
-            start.wrapping_add(head)
+            (header.frame_bytes(rest.len())?, start.wrapping_add(head))
         };
-        // SAFETY: both were checked to lie in lent memory, and no rank rewrites a published frame.
-        let (words, payload) = unsafe {
+        // SAFETY: all three were checked to lie in lent memory, and no rank rewrites a published frame.
+        unsafe {
             let words = slice::from_raw_parts(start.add(HEADER_BYTES), header.word_bytes());
-            (words, slice::from_raw_parts(payload, len))
-        };
-        Ok(Some((Frame { header, words, payload }, bytes)))
+            *frame = Frame { header, words, payload: slice::from_raw_parts(payload, len) };
+            Ok(Some(Span::new(start.add(bytes), rest.len() - bytes)))
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use std::task;
 use std::time::{Duration, Instant};
 
 /// Some 20 µs: far longer than any round trip, and far shorter than a time slice.
-const SPINS: u32 = 250;
+const SPINS: u32 = 300;
 /// A peer that is this slow is computing, and a wake-up is cheap beside it.
 const YIELD_FOR: Duration = Duration::from_micros(500);
 /// Yields before the clock is first read. Most waits among crowded ranks end within them.

@@ -11,6 +11,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::{ptr, thread};
 
@@ -59,6 +60,28 @@ impl Drop for SharedMemory {
     fn drop(&mut self) {
         // SAFETY: this is the whole mapping, and nothing uses it any more.
         let _ = unsafe { munmap(self.0.as_ptr().cast(), self.0.len()) };
+    }
+}
+
+/// A word of shared memory that is reached with no check, for a poll loop.
+pub(crate) struct Word {
+    word: &'static AtomicU32,
+    _mapping: Arc<SharedMemory>,
+}
+
+impl Word {
+    pub fn new(mapping: Arc<SharedMemory>, offset: usize) -> Self {
+        // SAFETY: the mapping is kept, and the reference leaves only with this value's lifetime.
+        Self { word: unsafe { AtomicU32::from_ptr(mapping.word(offset).as_ptr()) }, _mapping: mapping }
+    }
+}
+
+impl std::ops::Deref for Word {
+    type Target = AtomicU32;
+
+    #[inline]
+    fn deref(&self) -> &AtomicU32 {
+        self.word
     }
 }
 

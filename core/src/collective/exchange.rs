@@ -1,32 +1,68 @@
 //! The opening of every collective: an allreduce of one small value and a signature.
 //!
-//! The first [`TOP`] members send to each other, and the rest hang below them, [`FAN`] to a parent.
-//! Values are combined on the way up, every top member folds the same shares in the same order, and the
-//! result goes down. Nobody ends an exchange before all have begun it, so a member is at most one ahead,
-//! and only the top's shares need two sets of slots.
+//! Members 0 and 1 send to each other, and the rest hang below them, [`FAN`] to a parent. Values are
+//! combined on the way up, the two at the top combine the same shares in the same order, and the result
+//! goes down. Nobody ends an exchange before all have begun it, so a member is at most one ahead, and only
+//! the share from above needs two slots.
 
 use super::task::{Form, Place, Task};
 use super::team::{Address, Members};
 use crate::frame::{Malformed, Type};
 use crate::link::{Head, Link};
-use crate::storage::Buffer;
+use crate::storage::Owned;
 use crate::transport::Lane;
-use crate::{Error, Span, Storage};
-use zerocopy::IntoBytes;
+use crate::{Error, Peer, Span, Storage};
+use zerocopy::{FromZeros, IntoBytes};
 
 pub(super) const VALUE_BYTES_MAX: usize = 256;
-const TOP: u32 = 2;
 const FAN: u32 = 16;
 
-/// Slots: each child's share, two sets of the top's, the parent's result, and this member's own value.
-const PARENT: u32 = FAN + 2 * TOP;
-const OWN: u32 = PARENT + 1;
+/// Slots 0 and 1 take the share from above by turns, and those from here on the children's.
+const CHILDREN: u32 = 2;
 
-#[derive(Clone, Copy, Default)]
+#[derive(FromZeros)]
+#[repr(C)]
 struct Share {
     signature: u32,
     /// An empty share takes no part in combining.
     len: u32,
+    value: [u8; VALUE_BYTES_MAX],
+}
+
+impl Share {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        &self.value[..VALUE_BYTES_MAX.min(self.len as usize)]
+    }
+
+    #[inline]
+    fn fill(&mut self, signature: u32, value: Span) {
+        (self.signature, self.len) = (signature, value.len() as u32);
+        value.read(&mut self.value[..value.len()]);
+    }
+
+    /// Combines `other` into this share.
+    #[inline(always)]
+    fn fold(&mut self, other: &Self, task: &Task) {
+        if self.signature != other.signature || (other.len > 0 && !self.fold_value(other, task)) {
+            self.signature = 0;
+        }
+    }
+
+    fn fold_value(&mut self, other: &Self, task: &Task) -> bool {
+        if self.len == 0 {
+            self.fill(self.signature, Span::of(other.bytes()));
+            return true;
+        }
+        if task.form == Form::Barrier {
+            return self.bytes() == other.bytes();
+        }
+        let fits = self.signature == task.signature && [self.len, other.len] == [task.input.len() as u32; 2];
+        if fits {
+            task.reduction.accumulate(&mut self.value[..task.input.len()], other.bytes());
+        }
+        fits
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,216 +75,158 @@ enum Phase {
 }
 
 pub(super) struct Exchange {
-    place: Place,
-    children: u32,
-    tops: u32,
     phase: Phase,
-    /// The next member to send to in this phase.
-    next: u32,
+    /// Bits for the slots that are filled, and for those that this phase needs.
+    arrived: u32,
+    wanted: u32,
     parity: u32,
-    /// A bit for each slot that is filled.
-    arrived: u64,
-    /// The slot that holds this member's value, or the result.
-    result: u32,
-    shares: [Share; OWN as usize + 1],
-    values: Buffer,
+    /// Whom this member sends up to, and in which slot unless it is at the top.
+    up: Option<(Peer, u16)>,
+    slot_above: Option<u16>,
+    me: u32,
+    children: u32,
+    /// The next child to send to.
+    next: u32,
+    own: Share,
+    shares: Owned<[Share]>,
 }
 
-const fn bits(first: u32, count: u32) -> u64 {
-    ((1 << count) - 1) << first
+/// The member that `member` sends up to.
+fn above(member: u32) -> u32 {
+    member.checked_sub(2).map_or(member ^ 1, |below| below / FAN)
 }
 
 impl Exchange {
-    pub fn new(storage: &mut Storage, place: Place) -> Result<Self, Error> {
-        let first_child = u64::from(TOP) + u64::from(place.me) * u64::from(FAN);
+    pub fn new(storage: &mut Storage, Place { me, size }: Place, members: &Members) -> Result<Self, Error> {
+        let children =
+            u64::from(size).saturating_sub(2 + u64::from(me) * u64::from(FAN)).min(FAN.into()) as u32;
         Ok(Self {
-            place,
-            children: u64::from(place.size).saturating_sub(first_child).min(FAN.into()) as u32,
-            tops: place.size.min(TOP),
             phase: Phase::Idle,
-            next: 0,
-            parity: 0,
             arrived: 0,
-            result: OWN,
-            shares: [Share::default(); OWN as usize + 1],
-            values: storage.buffer((OWN as usize + 1) * VALUE_BYTES_MAX)?,
+            wanted: 0,
+            parity: 0,
+            up: (size > 1).then(|| members.address(above(me))),
+            slot_above: me.checked_sub(2).map(|below| (CHILDREN + below % FAN) as u16),
+            me,
+            children,
+            next: 0,
+            own: Share::new_zeroed(),
+            shares: storage.zeroed((CHILDREN + children) as usize)?,
         })
-    }
-
-    #[inline]
-    fn value(&self, slot: u32) -> Span {
-        self.values.span().part(slot as usize * VALUE_BYTES_MAX, self.shares[slot as usize].len as usize)
-    }
-
-    #[inline]
-    fn fill(&mut self, slot: u32, signature: u32, len: usize) -> Span {
-        self.shares[slot as usize] = Share { signature, len: len as u32 };
-        self.value(slot)
     }
 
     /// Takes another member's share.
     #[inline]
     pub fn receive(&mut self, slot: u16, signature: u32, value: &[u8]) -> Result<(), Malformed> {
-        let slot = u32::from(slot);
-        if slot > PARENT || self.arrived & (1 << slot) != 0 || value.len() > VALUE_BYTES_MAX {
+        let share = self.shares.get_mut(usize::from(slot)).ok_or(Malformed)?;
+        if self.arrived & (1 << slot) != 0 || value.len() > VALUE_BYTES_MAX {
             return Err(Malformed);
         }
         self.arrived |= 1 << slot;
-        self.fill(slot, signature, value.len()).write(value);
+        share.fill(signature, Span::of(value));
         Ok(())
-    }
-
-    /// The slots that this phase waits for.
-    #[inline]
-    fn wanted(&self) -> u64 {
-        match self.phase {
-            Phase::Gather => bits(0, self.children),
-            Phase::Await if self.place.me >= TOP => 1 << PARENT,
-            Phase::Await => bits(self.top_slot(0), self.tops) & !(1 << self.top_slot(self.place.me)),
-            _ => 0,
-        }
     }
 
     /// Whether a share is still missing, so that there is nothing to do.
     #[inline]
     pub fn is_waiting(&self) -> bool {
-        self.wanted() & !self.arrived != 0
+        self.wanted & !self.arrived != 0
     }
 
-    /// A member whose share is missing.
+    /// A member that the exchange is waiting for, or for room to.
     pub fn awaited(&self) -> Option<u32> {
-        let slot = (self.wanted() & !self.arrived).trailing_zeros();
-        self.is_waiting().then(|| match slot {
-            PARENT => self.parent(),
-            ..FAN => self.child(slot),
-            _ => slot - self.top_slot(0),
-        })
-    }
-
-    #[inline]
-    fn top_slot(&self, member: u32) -> u32 {
-        FAN + self.parity * TOP + member
-    }
-
-    fn parent(&self) -> u32 {
-        (self.place.me - TOP) / FAN
+        match self.phase {
+            Phase::Idle => None,
+            Phase::Gather => {
+                Some(self.child((self.wanted & !self.arrived).trailing_zeros().checked_sub(CHILDREN)? % FAN))
+            }
+            Phase::Send | Phase::Await => Some(above(self.me)),
+            Phase::Scatter => Some(self.child(self.next)),
+        }
     }
 
     fn child(&self, index: u32) -> u32 {
-        TOP + self.place.me * FAN + index
+        2 + self.me * FAN + index
+    }
+
+    #[inline(always)]
+    pub fn begin(&mut self, task: &Task) {
+        let silent = task.in_bulk || (task.form == Form::Broadcast && task.root != self.me);
+        match task.name {
+            Some(name) => self.own.fill(task.signature, Span::of(name.as_bytes())),
+            None => self.own.fill(task.signature, if silent { Span::EMPTY } else { task.input }),
+        }
+        (self.phase, self.wanted) = (Phase::Gather, ((1 << self.children) - 1) << CHILDREN);
+    }
+
+    #[inline]
+    pub fn has_begun(&self) -> bool {
+        self.phase != Phase::Idle
     }
 
     /// Goes as far as it can. Gives the agreed value at the end, and [`Error::Full`] if it must be called
     /// again without any frame arriving.
-    #[inline]
+    #[inline(always)]
     pub fn advance(
         &mut self,
         link: &mut Link,
         members: &Members,
         task: &Task,
-    ) -> Result<Option<Span>, Error> {
-        let me = self.place.me;
-        if self.phase == Phase::Idle {
-            self.begin(task);
+    ) -> Result<Option<&[u8]>, Error> {
+        if self.is_waiting() {
+            return Ok(None);
         }
+        self.arrived &= !core::mem::take(&mut self.wanted);
         if self.phase == Phase::Gather {
-            if self.is_waiting() {
+            self.shares.iter().skip(CHILDREN as usize).for_each(|share| self.own.fold(share, task));
+            self.phase = Phase::Send;
+        }
+        if let (Phase::Send, Some((peer, team))) = (self.phase, self.up) {
+            self.send(link, peer, team, self.slot_above.unwrap_or(self.parity as u16))?;
+            self.phase = Phase::Await;
+            if self.arrived & (1 << self.parity) == 0 {
+                self.wanted = 1 << self.parity;
                 return Ok(None);
             }
-            (0..self.children).for_each(|child| self.fold(child, task));
-            self.enter(Phase::Send);
-        }
-        if self.phase == Phase::Send {
-            if me >= TOP {
-                self.send(link, members, self.parent(), (me - TOP) % FAN)?;
-            }
-            while me < TOP && self.next + 1 < self.tops {
-                let to = me + 1 + self.next;
-                self.send(link, members, if to < self.tops { to } else { to - self.tops }, self.result)?;
-            }
-            self.enter(Phase::Await);
+            self.arrived &= !(1 << self.parity);
         }
         if self.phase == Phase::Await {
-            if self.is_waiting() {
-                return Ok(None);
+            let theirs = &mut self.shares[self.parity as usize];
+            if self.me == 0 || (self.me == 1 && self.own.len == 0) {
+                self.own.fold(theirs, task);
+            } else {
+                if self.me == 1 {
+                    theirs.fold(&self.own, task);
+                }
+                self.own.fill(theirs.signature, Span::of(theirs.bytes()));
             }
-            self.result = if me < TOP { self.top_slot(0) } else { PARENT };
-            if me < TOP {
-                (1..self.tops).for_each(|member| self.fold(self.top_slot(member), task));
-            }
-            self.enter(Phase::Scatter);
+            (self.phase, self.next) = (Phase::Scatter, 0);
         }
-        while self.next < self.children {
-            self.send(link, members, self.child(self.next), PARENT)?;
+        if self.next < self.children {
+            self.scatter(link, members)?;
         }
         (self.phase, self.parity) = (Phase::Idle, self.parity ^ 1);
-        let agreed = self.shares[self.result as usize].signature;
-        if agreed != 0 && agreed == task.signature {
-            Ok(Some(self.value(self.result)))
-        } else {
-            Err(Error::Mismatch)
-        }
+        let agreed = self.own.signature != 0 && self.own.signature == task.signature;
+        if agreed { Ok(Some(self.own.bytes())) } else { Err(Error::Mismatch) }
     }
 
-    #[inline]
-    fn begin(&mut self, task: &Task) {
-        self.result = if self.place.me < TOP { self.top_slot(self.place.me) } else { OWN };
-        let silent = task.in_bulk || (task.form == Form::Broadcast && task.root != self.place.me);
-        let input = if silent { Span::EMPTY } else { task.input };
-        match task.name {
-            Some(name) => self.fill(self.result, task.signature, 4).write(name.as_bytes()),
-            None => self.fill(self.result, task.signature, input.len()).copy_from(input),
+    fn scatter(&mut self, link: &mut Link, members: &Members) -> Result<(), Error> {
+        while self.next < self.children {
+            let (peer, team) = members.address(self.child(self.next));
+            self.send(link, peer, team, self.parity as u16)?;
+            self.next += 1;
         }
-        self.phase = Phase::Gather;
+        Ok(())
     }
 
-    #[inline]
-    fn enter(&mut self, phase: Phase) {
-        self.arrived &= !self.wanted();
-        (self.phase, self.next) = (phase, 0);
-    }
-
-    /// Combines the share in `slot` into the result.
-    #[inline]
-    fn fold(&mut self, slot: u32, task: &Task) {
-        let (ours, theirs) = (self.shares[self.result as usize], self.shares[slot as usize]);
-        let mut agreed = ours.signature == theirs.signature && ours.signature == task.signature;
-        if agreed && theirs.len > 0 {
-            let (result, share) = (self.value(self.result), self.value(slot));
-            if ours.len == 0 {
-                self.fill(self.result, ours.signature, share.len()).copy_from(share);
-            } else if task.form == Form::Barrier {
-                agreed = name_in(result) == name_in(share);
-            } else if result.len() == task.input.len() && share.len() == result.len() {
-                task.reduction.apply(result, result, share);
-            } else {
-                agreed = false;
-            }
-        }
-        if !agreed {
-            self.shares[self.result as usize].signature = 0;
-        }
-    }
-
-    #[inline]
-    fn send(&mut self, link: &mut Link, members: &Members, member: u32, slot: u32) -> Result<(), Error> {
-        let (peer, team) = members.address(member);
-        let address = Address { team, slot: slot as u16, word: self.shares[self.result as usize].signature };
+    #[inline(always)]
+    fn send(&self, link: &mut Link, peer: Peer, team: u16, slot: u16) -> Result<(), Error> {
+        let address = Address { team, slot, word: self.own.signature };
         link.send(
             peer,
             Lane::Reply,
             Head::library(Type::Exchange, address.as_bytes()),
-            self.value(self.result),
-        )?;
-        self.next += 1;
-        Ok(())
+            Span::of(self.own.bytes()),
+        )
     }
-}
-
-/// The name that a barrier's value holds, if it has one.
-#[inline]
-pub(super) fn name_in(value: Span) -> Option<u32> {
-    let mut name = 0u32;
-    value.get(0, 4)?.read(name.as_mut_bytes());
-    Some(name)
 }

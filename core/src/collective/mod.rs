@@ -41,7 +41,7 @@ impl Default for CollectiveConfig {
 
 /// The way in for the rest of the core, so that nothing here is linked unless it is enabled.
 pub(crate) struct Service {
-    pub frame: fn(&mut Endpoint, Peer, &mut Frame<'_>) -> Result<(), Malformed>,
+    pub frame: fn(&mut Endpoint, Peer, &Frame<'_>) -> Result<(), Malformed>,
     pub lost: fn(&mut Endpoint, Rank),
     pump: fn(&mut Endpoint) -> usize,
 }

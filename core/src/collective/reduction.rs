@@ -84,6 +84,13 @@ impl Reduction {
     }
 
     #[inline]
+    pub(super) fn accumulate(&self, sum: &mut [u8], other: &[u8]) {
+        // SAFETY: the span is not used after this call.
+        let sum = unsafe { Span::new(sum.as_mut_ptr(), sum.len()) };
+        self.apply(sum, sum, Span::of(other));
+    }
+
+    #[inline]
     pub(super) fn apply(&self, out: Span, left: Span, right: Span) {
         if let Some(combine) = self.combine {
             // SAFETY: the spans are of one length, and the context is the function's own.

@@ -1,6 +1,5 @@
 //! Starting collectives, and moving each team's first one along.
 
-use super::exchange::name_in;
 use super::task::{Form, Task};
 use super::team::{Address, TeamState};
 use super::{Collective, Team};
@@ -10,31 +9,54 @@ use crate::payload::MUST_BE_LENT;
 use crate::region::Pin;
 use crate::worklist::Worklist;
 use crate::{Counter, Endpoint, Error, Peer, Rank, Status};
+use zerocopy::FromBytes;
 
 /// What a task holds until it ends.
 type Held = (Counter, [Pin; 2]);
 
 impl TeamState {
-    /// Moves the first task along, counting what moved in `work`. True once it has succeeded.
-    #[inline]
-    fn advance(&mut self, link: &mut Link, work: &mut usize) -> Result<bool, Error> {
-        let Some(task) = &self.tasks[self.first] else { return Ok(false) };
+    /// Moves the exchange of `task` along. True once it has succeeded, and delivered any value.
+    #[inline(always)]
+    fn open(&mut self, link: &mut Link, task: &Task) -> Result<bool, Error> {
         if let Some(rank) = self.lost {
             return Err(Error::PeerLost(rank));
         }
-        if !self.in_bulk {
-            let Some(value) = self.exchange.advance(link, &self.members, task)? else { return Ok(false) };
-            if task.form == Form::Barrier {
-                self.barrier_name = name_in(value);
-                return Ok(true);
+        let Some(value) = self.exchange.advance(link, &self.members, task)? else { return Ok(false) };
+        if task.form == Form::Barrier {
+            self.barrier_name = u32::read_from_bytes(value).ok();
+        } else if !task.in_bulk {
+            task.output.write(value.get(..task.output.len()).ok_or(Error::Mismatch)?);
+        }
+        Ok(true)
+    }
+
+    /// Moves the first queued task along, counting what moved in `work`. True once it has succeeded.
+    fn advance(&mut self, link: &mut Link, work: &mut usize) -> Result<bool, Error> {
+        let Some(task) = self.tasks[self.first] else { return Ok(false) };
+        if !self.in_bulk || self.lost.is_some() {
+            if !self.exchange.has_begun() {
+                self.exchange.begin(&task);
             }
-            if !task.in_bulk {
-                task.output.copy_from(value.get(0, task.output.len() as u64).ok_or(Error::Mismatch)?);
-                return Ok(true);
+            let opened = self.open(link, &task)?;
+            if !(opened && task.in_bulk) {
+                return Ok(opened);
             }
             self.in_bulk = true;
         }
-        self.bulk.advance(link, &self.members, task, work)
+        self.bulk.advance(link, &self.members, &task, work)
+    }
+
+    #[inline(never)]
+    fn take_bulk(&mut self, peer: Peer, member: u32, frame: &Frame<'_>) -> Result<(), Malformed> {
+        if member >= self.place.size || self.members.address(member).0 != peer {
+            return Err(Malformed);
+        }
+        if frame.header.type_code() == Type::Ready as u8 {
+            self.bulk.take_ready(member);
+            return Ok(());
+        }
+        let task = self.tasks[self.first].as_ref().filter(|_| self.in_bulk).ok_or(Malformed)?;
+        self.bulk.take_data(member, task, frame.payload)
     }
 
     #[inline]
@@ -44,33 +66,61 @@ impl TeamState {
         }
     }
 
-    #[inline]
     fn pop(&mut self) -> Option<Task> {
         let task = self.tasks[self.first].take()?;
-        (self.first, self.in_flight, self.in_bulk) =
-            ((self.first + 1) & (self.tasks.len() - 1), self.in_flight - 1, false);
+        self.first = (self.first + 1) & (self.tasks.len() - 1);
+        (self.in_flight, self.in_bulk) = (self.in_flight - 1, false);
         Some(task)
     }
 }
 
 impl Endpoint {
     /// Runs [`Collective::barrier`] on the world.
-    #[inline]
     pub fn barrier(&mut self) -> Result<(), Error> {
-        self.run(Team::WORLD, Collective::barrier())
+        self.run_task(Team::WORLD, &Task::BARRIER)
     }
 
     /// Runs a collective, and polls until this member's part has ended.
     ///
     /// Every member of `team` runs or starts the same collectives in the same order; where they differ,
     /// all get [`Error::Mismatch`]. Once a member is lost, all fail with [`Error::PeerLost`].
-    #[inline]
+    #[inline(always)]
     pub fn run(&mut self, team: Team, mut collective: Collective<'_>) -> Result<(), Error> {
         // The task's spans are not used after it has ended, nor after a panic: see `enter`.
-        match self.retry(|endpoint| endpoint.start(team, &mut collective, Counter::OWN))? {
-            Status::Done => Ok(()),
-            Status::InProgress => self.wait(Counter::OWN),
+        let task = self.task(team, &mut collective, Counter::OWN)?;
+        self.run_any_task(team, &task)
+    }
+
+    fn run_any_task(&mut self, team: Team, task: &Task) -> Result<(), Error> {
+        self.run_task(team, task)
+    }
+
+    /// A small collective on an idle team needs neither the queue nor a counter.
+    #[inline(always)]
+    fn run_task(&mut self, team: Team, task: &Task) -> Result<(), Error> {
+        let state = self.teams.get(team)?;
+        if task.in_bulk || state.in_flight > 0 {
+            return self.retry(|endpoint| endpoint.enqueue(team, task)).and_then(|_| self.wait(Counter::OWN));
         }
+        state.exchange.begin(task);
+        self.block(
+            Self::awaited_operation,
+            #[inline(always)]
+            |endpoint| {
+                let opened = endpoint.enter(
+                    #[inline(always)]
+                    |endpoint| {
+                        endpoint.teams.table[usize::from(team.slot)]
+                            .as_mut()
+                            .map(|state| state.open(&mut endpoint.shared.link, task))
+                    },
+                );
+                match opened? {
+                    Ok(false) | Err(Error::Full) => None,
+                    ended => Some(ended.map(|_| ())),
+                }
+            },
+        )
     }
 
     /// As [`run`](Self::run), but never blocks: `done` counts the collective, and polls move it along.
@@ -86,31 +136,31 @@ impl Endpoint {
             return Err(MUST_BE_LENT);
         }
         self.counters.check(done.into())?;
-        self.start(team, &mut collective, done)
+        let task = self.task(team, &mut collective, done)?;
+        self.enqueue(team, &task)
     }
 
-    /// Queues the collective, and goes as far with it as the frames that have arrived allow.
-    #[inline]
-    fn start(&mut self, team: Team, collective: &mut Collective<'_>, done: Counter) -> Result<Status, Error> {
+    #[inline(always)]
+    fn task(&mut self, team: Team, collective: &mut Collective<'_>, done: Counter) -> Result<Task, Error> {
         let piece_bytes = self.shared.link.payload_bytes_max.min(self.teams.config.scratch_bytes);
+        collective.task(&self.shared.regions, self.teams.get(team)?.place, piece_bytes, done)
+    }
+
+    /// Queues a task, and goes as far with it as the frames that have arrived allow.
+    fn enqueue(&mut self, team: Team, task: &Task) -> Result<Status, Error> {
         let state = self.teams.get(team)?;
-        if let Some(rank) = state.lost {
-            return Err(Error::PeerLost(rank));
-        }
         if state.in_flight == state.tasks.len() {
             return Err(Error::Full);
         }
-        let task = collective.task(&self.shared.regions, state.place, piece_bytes, done)?;
-        let pins = task.pins;
         let last = (state.first + state.in_flight) & (state.tasks.len() - 1);
-        (state.tasks[last], state.in_flight) = (Some(task), state.in_flight + 1);
+        (state.tasks[last], state.in_flight) = (Some(*task), state.in_flight + 1);
         if state.in_flight == 1
             && let Some((_, result)) = self.enter(|endpoint| endpoint.advance_team(team.slot, &mut 0))
         {
             return result.map(|()| Status::Done);
         }
-        pins.into_iter().for_each(|pin| self.shared.regions.count(pin, 1));
-        self.counters.raise(done);
+        task.pins.into_iter().for_each(|pin| self.shared.regions.count(pin, 1));
+        self.counters.raise(task.done);
         Ok(Status::InProgress)
     }
 
@@ -149,25 +199,17 @@ impl Endpoint {
         work
     }
 
-    pub(super) fn collective_frame(&mut self, peer: Peer, frame: &mut Frame<'_>) -> Result<(), Malformed> {
-        let Address { team, slot, word } = frame.take()?;
+    pub(super) fn collective_frame(&mut self, peer: Peer, frame: &Frame<'_>) -> Result<(), Malformed> {
+        let Address { team, slot, word } = { *frame }.take()?;
         let state =
             self.teams.table.get_mut(usize::from(team)).and_then(Option::as_deref_mut).ok_or(Malformed)?;
         if state.lost.is_some() {
             return Ok(());
         }
-        let is_sender = || word < state.place.size && state.members.address(word).0 == peer;
-        match frame.header.frame_type()? {
-            Type::Exchange => state.exchange.receive(slot, word, frame.payload)?,
-            Type::Ready if is_sender() => state.bulk.take_ready(word),
-            Type::Bulk if is_sender() && state.in_bulk => {
-                state.bulk.take_data(
-                    word,
-                    state.tasks[state.first].as_ref().ok_or(Malformed)?,
-                    frame.payload,
-                )?;
-            }
-            _ => return Err(Malformed),
+        if frame.header.type_code() == Type::Exchange as u8 {
+            state.exchange.receive(slot, word, frame.payload)?;
+        } else {
+            state.take_bulk(peer, word, frame)?;
         }
         if state.in_flight > 0 {
             state.wake(&mut self.teams.runnable, team);

@@ -99,7 +99,7 @@ impl<'a> Collective<'a> {
     }
 
     /// Checks the buffers against the team. The task refers to them without a lifetime.
-    #[inline]
+    #[inline(always)]
     pub(super) fn task(
         &mut self,
         regions: &Regions,
@@ -108,18 +108,7 @@ impl<'a> Collective<'a> {
         done: Counter,
     ) -> Result<Task, Error> {
         let Self { form, root, name, reduction, .. } = *self;
-        let mut task = Task {
-            form,
-            root,
-            name,
-            reduction,
-            done,
-            signature: 1,
-            input: Span::EMPTY,
-            output: Span::EMPTY,
-            pins: Default::default(),
-            in_bulk: false,
-        };
+        let mut task = Task { form, root, name, reduction, done, ..Task::BARRIER };
         if form == Form::Barrier {
             task.signature = (!self.mismatched).into();
             return Ok(task);
@@ -193,4 +182,19 @@ pub(super) struct Task {
     /// Whether the data moves after the opening exchange, or else in it.
     pub in_bulk: bool,
     pub done: Counter,
+}
+
+impl Task {
+    pub const BARRIER: Self = Self {
+        form: Form::Barrier,
+        root: 0,
+        name: None,
+        signature: 1,
+        reduction: Reduction::NONE,
+        input: Span::EMPTY,
+        output: Span::EMPTY,
+        pins: [Pin::NONE; 2],
+        in_bulk: false,
+        done: Counter::OWN,
+    };
 }

@@ -90,11 +90,11 @@ impl TeamState {
         let team = Self {
             generation,
             place,
+            exchange: Exchange::new(storage, place, &members)?,
             members,
             tasks: storage.table(config.in_flight_max.next_power_of_two(), |_| None)?,
             first: 0,
             in_flight: 0,
-            exchange: Exchange::new(storage, place)?,
             bulk: Bulk::new(storage, place, config.scratch_bytes)?,
             in_bulk: false,
             runnable: false,
@@ -135,7 +135,11 @@ impl Teams {
     }
 
     pub fn awaited(&self) -> Option<Awaited> {
-        let team = self.table.iter().flatten().find(|team| team.in_flight > 0)?;
+        let team = self
+            .table
+            .iter()
+            .flatten()
+            .find(|team| team.lost.is_none() && (team.in_flight > 0 || team.exchange.has_begun()))?;
         let member = if team.in_bulk { team.bulk.awaited() } else { team.exchange.awaited() };
         Some(Awaited::Collective(team.members.address(member.unwrap_or(team.place.me)).0.rank()))
     }

@@ -8,24 +8,42 @@ use crate::payload::{MUST_BE_LENT, Origin, Target};
 use crate::region::RegionId;
 use crate::{Counter, Endpoint, Error, Kind, Message, Peer, Range, Sink, Source, Span, Status, Track};
 
+#[cold]
+fn unlikely() -> Option<Span> {
+    None
+}
+
+/// The first `len` bytes of `range`, if there are any and they lie in `segment`.
+#[inline(always)]
+fn within(segment: Span, range: Range, len: u64) -> Option<Span> {
+    let last = range.start.wrapping_add(len).wrapping_sub(1);
+    if range.region != RegionId::SEGMENT
+        || last < range.start
+        || last >= range.end
+        || last >= segment.len() as u64
+    {
+        return unlikely();
+    }
+    #[allow(unsafe_code)]
+    // SAFETY: they were just found to lie in the span.
+    Some(unsafe { Span::new(segment.as_ptr().add(range.start as usize), len as usize) })
+}
+
 impl Endpoint {
     /// The first `len` bytes of `range`, if they can be loaded and stored now.
     #[inline(always)]
     pub(super) fn direct(&self, range: Range, len: u64) -> Option<Span> {
         let segment = self.shared.link.peers.get(range.rank.index())?.direct;
-        let plain = range.region == RegionId::SEGMENT && len != 0 && range.check(len).is_ok();
-        segment.get(range.start, len).filter(|_| plain)
+        within(segment, range, len)
     }
 
     /// As [`direct`](Self::direct), for the local side.
     #[inline(always)]
     fn own(&self, range: Range) -> Option<Span> {
-        let plain = range.rank == self.rank() && range.region == RegionId::SEGMENT;
-        self.shared
-            .regions
-            .segment_memory()
-            .get(range.start, range.end.checked_sub(range.start)?)
-            .filter(|_| plain)
+        if range.rank != self.rank() {
+            return unlikely();
+        }
+        within(self.shared.regions.segment_memory(), range, range.end.wrapping_sub(range.start))
     }
 
     /// The fast path of a put. Gives back a source that needs the slow one.

@@ -5,6 +5,7 @@
 //! whatever a peer published while it still saw the bell set. Only the peer that rings uses fences.
 
 use super::layout::Memory;
+use crate::system::Word;
 use crate::waiter::Waker;
 use amring_core::Peer;
 use rustix::thread::{MembarrierCommand, membarrier};
@@ -24,6 +25,7 @@ pub(super) fn ring(memory: &Memory, slot: u32, waker: &Waker) {
 
 /// The owner's side.
 pub(super) struct Doorbell {
+    rung: Word,
     memory: Memory,
     /// Whether `membarrier` reaches this process, and every peer so far.
     fenced: bool,
@@ -37,7 +39,7 @@ impl Doorbell {
     /// Made before the process has more threads, when registering costs no grace period in the kernel.
     pub fn new(memory: Memory) -> Self {
         let fenced = membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok();
-        Self { memory, fenced, unsettled: false, napped: None }
+        Self { rung: memory.rung_word(), memory, fenced, unsettled: false, napped: None }
     }
 
     pub fn is_fenced(&self) -> bool {
@@ -50,7 +52,7 @@ impl Doorbell {
 
     #[inline]
     pub fn has_rung(&self) -> bool {
-        self.memory.rung().load(Relaxed) != 0
+        self.rung.load(Relaxed) != 0
     }
 
     /// Visits each peer that has rung since the last call.

@@ -9,7 +9,7 @@
 
 use crate::error::{Doing, StartError};
 use crate::settings::Settings;
-use crate::system::SharedMemory;
+use crate::system::{SharedMemory, Word};
 use crate::transports::PAYLOAD_BYTES_MAX;
 use amring_core::Span;
 use amring_core::driver::{Lane, Ring};
@@ -100,6 +100,10 @@ impl Memory {
     #[inline]
     pub fn rung(&self) -> &AtomicU32 {
         self.mapping.word(LINE)
+    }
+
+    pub fn rung_word(&self) -> Word {
+        Word::new(self.mapping.clone(), LINE)
     }
 
     pub fn bitmap(&self, word: usize) -> &AtomicU32 {

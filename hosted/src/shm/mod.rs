@@ -9,6 +9,7 @@ mod doorbell;
 mod layout;
 mod pair;
 mod pool;
+mod roster;
 
 use crate::diagnostic::report;
 use crate::error::{Doing, StartError};
@@ -24,6 +25,7 @@ use doorbell::Doorbell;
 use layout::{Layout, Memory};
 use pair::Pair;
 use pool::Pool;
+use roster::Roster;
 use std::sync::Arc;
 
 /// Idle peers beyond this many are no longer polled.
@@ -42,29 +44,23 @@ pub(crate) fn probe() -> Result<(), StartError> {
     SharedMemory::create("amring-probe", 4096).doing("make shared memory").map(|_| ())
 }
 
-enum Slot {
-    Unknown,
-    Asked,
-    Connected(Box<Pair>),
-}
-
 pub(crate) struct Shm {
-    /// The peers that a round polls, and how far this round has come, counting lanes.
-    active: Vec<u32>,
+    roster: Roster,
+    /// How far this round has come through the active peers, counting lanes.
     cursor: usize,
-    slots: Vec<Slot>,
-    connected: Vec<u32>,
-    rounds_until_sweep: usize,
+    rounds_until_chores: usize,
     /// Lost peers that are yet to be reported, each with its remaining rounds.
     dying: Vec<(Peer, u32)>,
+    /// The last one reported, whose memory the core may touch until it polls again.
+    buried: Option<Pair>,
     doorbell: Doorbell,
     pools: [Pool; 2],
     home: Arc<Home>,
     news: Arc<Mailbox<News>>,
     port: Port,
-    me: Peer,
     direct: bool,
-    segment: Option<SharedMemory>,
+    /// This rank's own, and those of lost peers.
+    segments: Vec<SharedMemory>,
 }
 
 impl Shm {
@@ -76,125 +72,80 @@ impl Shm {
         port.serve(Topic::Shm, Box::new(ShmAgent::new(home.clone(), news.clone())));
         let (peers, me) = (port.peers_max() as usize, port.resolve(port.me())?);
         let mut shm = Self {
-            active: Vec::with_capacity(peers),
+            roster: Roster::new(peers),
             cursor: 0,
-            slots: (0..peers).map(|_| Slot::Unknown).collect(),
-            connected: Vec::new(),
-            rounds_until_sweep: 0,
+            rounds_until_chores: 0,
             dying: Vec::new(),
+            buried: None,
             doorbell,
             pools: Lane::BOTH.map(|lane| Pool::new(memory.pool(lane), peers)),
             home,
             news,
             port,
-            me,
             direct: settings.direct,
-            segment: None,
+            segments: Vec::new(),
         };
-        shm.connect(me, Box::new(Pair::new(&memory, me, memory.clone(), me.0, waker, true)));
+        shm.roster.add(Pair::new(&memory, me, memory.clone(), me.0, waker, true));
         Ok(shm)
     }
 
-    #[inline]
-    fn pair(&mut self, peer: Peer) -> Option<&mut Pair> {
-        self.slots[peer.index()].pair()
-    }
-
-    fn connect(&mut self, peer: Peer, pair: Box<Pair>) {
-        self.doorbell.expect(pair.is_fenced);
-        self.slots[peer.index()] = Slot::Connected(pair);
-        self.connected.push(peer.0);
-        // It may have rung already. This rank's own rings are polled once it uses them.
-        if peer != self.me {
-            self.activate(peer);
-        }
-    }
-
-    fn activate(&mut self, peer: Peer) {
-        activate(&mut self.slots, &mut self.active, peer);
-    }
-
     /// Takes what the service thread has posted, and the peers that have rung.
+    #[cold]
     fn attend(&mut self) {
-        if self.news.has_mail() {
-            for news in self.news.take() {
-                match news {
-                    News::Connected(peer, pair) => self.connect(peer, pair),
-                    News::Segment(peer, memory) => self
-                        .pair(peer)
-                        .into_iter()
-                        .zip([memory])
-                        .for_each(|(pair, memory)| pair.set_segment(memory)),
-                    News::Lost(peer) => {
-                        self.activate(peer);
-                        self.dying.push((peer, LAST_ROUNDS));
+        for news in if self.news.has_mail() { self.news.take() } else { Vec::new() } {
+            match news {
+                News::Connected(peer, pair) => {
+                    self.doorbell.expect(pair.is_fenced);
+                    self.roster.add(*pair);
+                    // It may have rung already.
+                    self.roster.activate(peer);
+                }
+                News::Segment(peer, memory) => {
+                    if let Some(pair) = self.roster.get(peer) {
+                        pair.set_segment(memory);
                     }
+                }
+                News::Lost(peer) => {
+                    self.roster.activate(peer);
+                    self.dying.push((peer, LAST_ROUNDS));
+                    self.rounds_until_chores = 0;
                 }
             }
         }
-        self.doorbell.answer(|peer| activate(&mut self.slots, &mut self.active, peer));
+        self.doorbell.answer(|peer| self.roster.activate(peer));
     }
 
-    /// Polls the peers that have frames, and no longer those that have had none since the last sweep. A
-    /// frame that crossed with the clearing of its bell is found by the next sweep.
-    fn sweep(&mut self) {
-        self.rounds_until_sweep = 1024.max(16 * self.connected.len());
-        let mut active = self.active.len();
-        self.active.retain(|&peer| {
-            let Some(pair) = self.slots[peer as usize].pair() else { return false };
-            if !std::mem::take(&mut pair.was_used) && active > ACTIVE_KEPT {
-                (pair.is_active, active) = (false, active - 1);
-                self.doorbell.listen_for(Peer(peer));
-            }
-            pair.is_active
-        });
-        self.find_frames();
-    }
-
-    fn find_frames(&mut self) {
-        for &peer in &self.connected {
-            if self.slots[peer as usize].pair().is_some_and(|pair| !pair.is_active && pair.has_frames()) {
-                activate(&mut self.slots, &mut self.active, Peer(peer));
-            }
-        }
-    }
-
-    /// What is rare at the end of a round. Gives a loss whose time has come.
+    /// What is rare at the end of a round: reporting a loss, or else a sweep. That stops polling idle
+    /// peers, and finds any frame that crossed with the clearing of its bell in the sweep before.
     #[cold]
-    fn end_round(&mut self) -> Option<Event> {
-        if self.rounds_until_sweep == 0 {
-            self.sweep();
-        }
-        let (peer, rounds) = self.dying.first_mut()?;
-        *rounds = rounds.saturating_sub(1);
-        if *rounds > 0 && self.slots[peer.index()].pair().is_some_and(|pair| pair.has_frames()) {
+    fn do_chores(&mut self) -> Option<Event> {
+        self.buried = None;
+        let Some((peer, rounds)) = self.dying.first_mut() else {
+            self.rounds_until_chores = 1024.max(16 * self.roster.len());
+            self.roster.retire_idle(ACTIVE_KEPT, |peer| self.doorbell.listen_for(peer));
+            self.roster.find_frames();
+            return None;
+        };
+        *rounds -= 1;
+        if *rounds > 0 && self.roster.get(*peer).is_some_and(|pair| pair.has_frames()) {
             return None;
         }
         let (peer, _) = self.dying.remove(0);
         self.pools.iter_mut().for_each(|pool| pool.forget(peer));
-        self.active.retain(|&active| active != peer.0);
-        self.connected.retain(|&connected| connected != peer.0);
-        // The mapping stays, since the core may still hold spans into it. Marked active, it is never polled.
-        self.pair(peer).into_iter().for_each(|pair| pair.is_active = true);
+        self.buried = self.roster.remove(peer);
+        self.segments.extend(self.buried.as_mut().and_then(Pair::take_segment));
         Some(Event::Lost(peer))
     }
-}
 
-impl Slot {
-    #[inline]
-    fn pair(&mut self) -> Option<&mut Pair> {
-        if let Self::Connected(pair) = self { Some(pair) } else { None }
+    #[cold]
+    fn connect(&mut self, peer: Peer) {
+        if self.roster.ask(peer) {
+            self.port.send(peer, self.home.offer(peer, true));
+        }
     }
 }
 
-fn activate(slots: &mut [Slot], active: &mut Vec<u32>, peer: Peer) {
-    if let Some(pair) = slots.get_mut(peer.index()).and_then(Slot::pair).filter(|pair| !pair.is_active) {
-        (pair.is_active, pair.was_used) = (true, true);
-        active.push(peer.0);
-    }
-}
-
-// SAFETY: every span lies in a mapping that a `Pair` or `home` keeps until the driver is dropped, at the
+// SAFETY: every span lies in a mapping that `home` or a `Pair` keeps until its peer is lost, at the
 // alignments that `Layout` gives. Each ring has one writer, and a pool's chunk one user at a time.
 #[allow(unsafe_code)]
 unsafe impl Transport for Shm {
@@ -211,44 +162,47 @@ unsafe impl Transport for Shm {
     }
 
     fn lend(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut Window) -> bool {
-        match &mut self.slots[peer.index()] {
-            Slot::Connected(pair) => pair.lend(lane, payload_bytes, window, &mut self.pools[lane as usize]),
-            Slot::Asked => false,
-            slot @ Slot::Unknown => {
-                *slot = Slot::Asked;
-                self.port.send(peer, self.home.offer(peer, true));
-                false
-            }
-        }
+        let Some(pair) = self.roster.get(peer) else {
+            self.connect(peer);
+            return false;
+        };
+        pair.lend(lane, payload_bytes, window, &mut self.pools[lane as usize])
     }
 
     fn lend_payload(&mut self, peer: Peer, lane: Lane, bytes: usize) -> Option<(u32, Span)> {
-        self.pools[lane as usize].lend(self.slots[peer.index()].pair()?.account(lane), bytes)
+        self.pools[lane as usize].lend(self.roster.get(peer)?.account(lane), bytes)
     }
 
     fn notify(&mut self, peer: Peer, _lane: Lane, _window: &mut Window) {
-        self.pair(peer).into_iter().for_each(|pair| pair.ring());
+        self.roster.get(peer).into_iter().for_each(|pair| pair.ring());
     }
 
     #[inline]
     fn receive(&mut self) -> Option<Event> {
-        if self.cursor == 0 && (self.doorbell.has_rung() || self.news.has_mail()) {
+        let mut cursor = self.cursor;
+        if cursor == 0 && (self.doorbell.has_rung() || self.news.has_mail()) {
             self.attend();
         }
-        while let Some(&peer) = self.active.get(self.cursor / 2) {
-            let lane = Lane::BOTH[self.cursor % 2];
-            self.cursor += 1;
-            if let Some(batch) = self.pair(Peer(peer)).and_then(|pair| pair.batch(lane)) {
+        while let Some(pair) = self.roster.active().get(cursor / 2) {
+            let first = cursor.is_multiple_of(2).then(|| pair.batch(Lane::Request)).flatten();
+            if let Some(batch) = first.or_else(|| pair.batch(Lane::Reply)) {
+                self.cursor = (cursor & !1) + batch.lane as usize + 1;
                 return Some(Event::Frames(batch));
             }
+            cursor = (cursor | 1) + 1;
         }
         self.cursor = 0;
-        self.rounds_until_sweep = self.rounds_until_sweep.saturating_sub(1);
-        if self.rounds_until_sweep == 0 || !self.dying.is_empty() { self.end_round() } else { None }
+        match self.rounds_until_chores.checked_sub(1) {
+            Some(rounds) => self.rounds_until_chores = rounds,
+            None => return self.do_chores(),
+        }
+        None
     }
 
     fn release(&mut self, batch: &Batch, consumed: Consumed) {
-        self.pair(batch.peer).into_iter().for_each(|pair| pair.release(batch.lane, consumed));
+        if let Some(pair) = self.roster.get(batch.peer) {
+            pair.release(batch.lane, consumed);
+        }
     }
 
     fn cut_off(&mut self, peer: Peer) {
@@ -260,10 +214,10 @@ unsafe impl Transport for Shm {
         self.cursor = 0;
         self.doorbell.fall_asleep();
         self.attend();
-        self.active.iter().for_each(|&peer| self.doorbell.listen_for(Peer(peer)));
+        self.roster.active().iter().for_each(|pair| self.doorbell.listen_for(pair.peer));
         let settled = self.doorbell.settle();
         if settled.is_some() {
-            self.find_frames();
+            self.roster.find_frames();
         }
         if self.dying.is_empty() { (settled == Some(false)).then_some(NAP_NS) } else { Some(0) }
     }
@@ -283,17 +237,19 @@ unsafe impl Transport for Shm {
                 Error::Exhausted(Resource::Memory)
             })?;
         self.home.share_segment(file);
-        Ok(Some(self.segment.insert(memory).span()))
+        let span = memory.span();
+        self.segments.push(memory);
+        Ok(Some(span))
     }
 
     fn map(&mut self, peer: Peer) -> Mapping {
         if !self.direct {
             return Mapping::Unmapped;
         }
-        match self.slots[peer.index()].pair() {
+        match self.roster.get(peer) {
             Some(pair) => pair.segment(|| self.port.send(peer, agent::segment_request())),
             None => {
-                self.lend(peer, Lane::Request, 0, &mut Window::closed());
+                self.connect(peer);
                 Mapping::Pending
             }
         }

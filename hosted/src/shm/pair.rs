@@ -27,11 +27,10 @@ enum Segment {
 
 pub(super) struct Pair {
     inbound: [Inbound; 2],
-    pub is_active: bool,
     pub was_used: bool,
     /// Whether `membarrier` reaches the peer.
     pub is_fenced: bool,
-    peer: Peer,
+    pub peer: Peer,
     outbound: [(Writer, Account); 2],
     theirs: Memory,
     /// This rank's slot in the peer's memory.
@@ -57,7 +56,7 @@ impl Pair {
         });
         Self {
             inbound,
-            is_active: false,
+
             was_used: false,
             is_fenced,
             peer,
@@ -115,7 +114,7 @@ impl Pair {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn ring_if_asked(&self) {
         compiler_fence(Ordering::SeqCst);
         if self.theirs.bell(self.slot).load(Ordering::Relaxed) == 0 {
@@ -139,6 +138,11 @@ impl Pair {
                 Mapping::Pending
             }
         }
+    }
+
+    /// The segment's mapping, which has to outlive the pair: the user may have its address.
+    pub fn take_segment(&mut self) -> Option<SharedMemory> {
+        if let Segment::Known(memory) = &mut self.segment { memory.take() } else { None }
     }
 
     pub fn set_segment(&mut self, memory: Option<SharedMemory>) {

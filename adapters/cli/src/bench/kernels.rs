@@ -43,6 +43,10 @@ impl Kernel {
     }
 }
 
+/// On a page, as a segment is.
+#[repr(align(4096))]
+struct Payload([u8; MEDIUM_BYTES]);
+
 #[derive(Default)]
 struct Tally {
     arrived: u64,
@@ -58,7 +62,7 @@ impl Tally {
 
     /// Reads one word of every cache line, as a receiver that uses its payload must.
     fn touch(&mut self, payload: &[u8]) {
-        let words = payload.chunks(64).filter_map(|line| line.first_chunk().copied().map(u64::from_ne_bytes));
+        let words = payload.as_chunks().0.iter().step_by(8).copied().map(u64::from_ne_bytes);
         self.checksum = words.fold(self.checksum, u64::wrapping_add);
         self.arrived += 1;
     }
@@ -71,15 +75,15 @@ pub struct Kernels {
     sink: Handler<[u32; 2]>,
     sink_data: Handler<()>,
     done: Counter,
-    payload: Vec<u8>,
+    payload: &'static [u8],
 }
 
 impl Kernels {
     pub fn new(endpoint: &mut Endpoint) -> Result<Self, Error> {
-        let (tally, payload) = (endpoint.store(Tally::default())?, vec![1; MEDIUM_BYTES]);
+        let (tally, payload) =
+            (endpoint.store(Tally::default())?, &Box::leak(Box::new(Payload([1; MEDIUM_BYTES]))).0[..]);
         let pong = endpoint.on_reply(tally, |tally, _, arguments: &[u32; 2]| tally.count(*arguments))?;
         let pong_data = endpoint.on_reply(tally, |tally, reply, (): &()| tally.touch(reply.payload()))?;
-        let answer = payload.clone();
         Ok(Self {
             ping: endpoint.on_request(tally, move |tally, request, &[a, b]: &[u32; 2]| {
                 tally.arrived += 1;
@@ -88,7 +92,7 @@ impl Kernels {
             ping_data: endpoint.on_request(tally, move |tally, request, (): &()| {
                 tally.touch(request.payload());
                 let len = request.payload().len();
-                request.reply(pong_data.medium(&(), &answer[..len]))
+                request.reply(pong_data.medium(&(), &payload[..len]))
             })?,
             sink: endpoint.on_request(tally, |tally, _, arguments: &[u32; 2]| tally.count(*arguments))?,
             sink_data: endpoint
@@ -111,7 +115,7 @@ impl Kernels {
         pieces
             .collect::<Vec<_>>()
             .into_iter()
-            .try_for_each(|offset| endpoint.put(own.at(offset as u64), &self.payload[..]))
+            .try_for_each(|offset| endpoint.put(own.at(offset as u64), self.payload))
     }
 
     #[inline]
@@ -162,7 +166,10 @@ impl Kernels {
             (Kernel::Put, 0) => {
                 let done = self.done;
                 repeat(endpoint, operations, |endpoint, _| {
-                    endpoint.retry(|endpoint| endpoint.try_put(remote, local, done).map(drop))
+                    endpoint.retry(
+                        #[inline(always)]
+                        |endpoint| endpoint.try_put(remote, local, done).map(drop),
+                    )
                 })?;
                 endpoint.wait(done)
             }
