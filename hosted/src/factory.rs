@@ -2,12 +2,13 @@
 
 use crate::host::Host;
 use crate::mesh::Port;
+use crate::network::Router;
 use crate::settings::Settings;
 use crate::shm::Shm;
+use crate::tcp::Tcp;
 use crate::transports::PAYLOAD_BYTES_MAX;
-use crate::waiter::Waiter;
 use crate::{StartError, TransportChoice};
-use amring_core::driver::Loopback;
+use amring_core::driver::{Loopback, Transport};
 use amring_core::{Config, Endpoint, Storage, TransferConfig};
 use std::alloc::System;
 use std::sync::Arc;
@@ -15,36 +16,56 @@ use std::sync::Arc;
 /// What all of a rank's endpoints are made from.
 pub(crate) struct Factory {
     pub settings: Settings,
-    /// How many ranks share this host, or else the job's size.
+    /// How many ranks share this host's cores.
     pub local_ranks: u32,
 }
 
 impl Factory {
     /// The endpoint of `port`, with transfers but no collectives.
     pub fn endpoint(self: &Arc<Self>, port: Port) -> Result<Endpoint, StartError> {
-        let (mut storage, waiter) = (Storage::heap(&System), Arc::new(Waiter::new()?));
-        let (me, size) = (port.me(), port.size());
-        let config =
-            Config { endpoint: me.endpoint, peers_max: port.peers_max(), ..Config::new(me.rank, size) };
-        let host = Host::new(self.clone(), waiter.clone(), port.clone());
         let mut endpoint = match self.settings.transport {
-            TransportChoice::Loopback if size > 1 || me.endpoint > 0 => {
+            TransportChoice::Loopback if port.size() > 1 || port.me().endpoint > 0 => {
                 return Err(StartError::new(
                     "the loopback transport serves only a job of one rank, with one endpoint",
                 ));
             }
             TransportChoice::Loopback => {
-                let loopback = Loopback::new(&mut storage, PAYLOAD_BYTES_MAX)?;
-                Endpoint::new(storage, &config, loopback, host)?
+                self.over(&port, |storage| Ok(Loopback::new(storage, PAYLOAD_BYTES_MAX)?))
             }
-            _ => Endpoint::new(
-                storage,
-                &config,
-                Shm::new(port, self.local_ranks, &self.settings, waiter.waker.clone())?,
-                host,
-            )?,
-        };
+            _ if port.roster().is_all_shared() => self.over(&port, |_| self.shm(&port)),
+            _ => self.routed(&port, Tcp::new(&port)),
+        }?;
         endpoint.enable_transfers(&TransferConfig::default())?;
         Ok(endpoint)
+    }
+
+    fn shm(&self, port: &Port) -> Result<Shm, StartError> {
+        Shm::new(port.clone(), self.local_ranks, &self.settings, port.waiter.waker.clone())
+    }
+
+    /// `far` gets the peers that shared memory does not.
+    fn routed(self: &Arc<Self>, port: &Port, far: impl Transport + 'static) -> Result<Endpoint, StartError> {
+        if port.roster().shares_memory(port.me().rank) {
+            return self.over(port, |_| Ok(Router::by_memory(port.clone(), self.shm(port)?, far)));
+        }
+        self.over(port, |storage| {
+            Ok(Router::by_identity(port.clone(), Loopback::new(storage, PAYLOAD_BYTES_MAX)?, far)?)
+        })
+    }
+
+    fn over<T: Transport + 'static>(
+        self: &Arc<Self>,
+        port: &Port,
+        transport: impl FnOnce(&mut Storage) -> Result<T, StartError>,
+    ) -> Result<Endpoint, StartError> {
+        let (mut storage, me) = (Storage::heap(&System), port.me());
+        let config = Config {
+            endpoint: me.endpoint,
+            peers_max: port.peers_max(),
+            ..Config::new(me.rank, port.size())
+        };
+        let host = Host::new(self.clone(), port.waiter.clone(), port.clone());
+        let transport = transport(&mut storage)?;
+        Ok(Endpoint::new(storage, &config, transport, host)?)
     }
 }

@@ -4,7 +4,7 @@ use crate::StartError;
 use crate::diagnostic::report;
 use crate::factory::Factory;
 use crate::mesh::{Mesh, Port};
-use crate::pmi::{self, Pmi};
+use crate::pmi;
 use crate::settings::Settings;
 use amring_core::{CollectiveConfig, Endpoint, Error, Rank};
 use std::fmt::Display;
@@ -60,10 +60,9 @@ impl Job {
     /// As [`join`](Self::join), with settings of the caller's own.
     pub fn join_with(settings: &Settings) -> Result<Self, StartError> {
         settings.check()?;
-        let pmi = Pmi::connect()?;
-        let local_ranks = pmi.as_ref().map_or(1, |pmi| pmi.local_ranks);
-        let mut mesh = pmi.map(|pmi| Mesh::new(pmi, settings)).transpose()?;
+        let mut mesh = pmi::connect()?.map(|pmi| Mesh::new(pmi, settings)).transpose()?;
         let port = mesh.as_ref().map_or_else(Port::alone, |mesh| Ok(mesh.port()))?;
+        let local_ranks = port.roster().local_ranks();
         let mut endpoint =
             Arc::new(Factory { settings: settings.clone(), local_ranks }).endpoint(port.clone())?;
         endpoint.enable_collectives(&CollectiveConfig::default())?;

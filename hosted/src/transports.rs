@@ -1,6 +1,6 @@
 //! The drivers that a user can name, and whether this host has them.
 
-use crate::shm;
+use crate::{shm, tcp};
 use amring_core::Capabilities;
 use amring_core::driver::Loopback;
 use std::{fmt, str::FromStr};
@@ -18,12 +18,14 @@ pub enum TransportChoice {
     Loopback,
     /// Shared memory.
     Shm,
+    /// TCP, even between ranks on one host.
+    Tcp,
 }
 
 impl TransportChoice {
     /// Every choice, with its name.
     pub const ALL: &[(&str, Self)] =
-        &[("auto", Self::Auto), ("loopback", Self::Loopback), ("shm", Self::Shm)];
+        &[("auto", Self::Auto), ("loopback", Self::Loopback), ("shm", Self::Shm), ("tcp", Self::Tcp)];
 }
 
 impl FromStr for TransportChoice {
@@ -65,6 +67,11 @@ pub fn transports(settings: &crate::settings::Settings) -> Vec<TransportReport> 
             capabilities: shm::describe(settings.direct),
             reaches: "ranks on this host",
             unavailable: shm::probe().err().map(|error| error.to_string()),
+        },
+        TransportReport {
+            capabilities: tcp::CAPABILITIES,
+            reaches: "ranks on any host",
+            unavailable: tcp::probe().err().map(|error| error.to_string()),
         },
     ]
 }

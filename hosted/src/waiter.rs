@@ -44,6 +44,11 @@ impl Waiter {
             .doing("watch a descriptor")
     }
 
+    /// Stops watching. Closing is not enough, since a forked child may hold the descriptor open.
+    pub fn remove(&self, descriptor: impl std::os::fd::AsFd) {
+        let _ = epoll::delete(&self.epoll, descriptor);
+    }
+
     /// Returns when anything in the set is ready, the time is up, or a signal arrives.
     pub fn sleep(&self, timeout: Option<Duration>) {
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
@@ -53,15 +58,25 @@ impl Waiter {
     }
 
     /// As [`sleep`](Self::sleep), and gives the tokens of what is ready.
-    pub fn ready(&self, timeout: Option<Duration>) -> Vec<u64> {
-        let timeout =
-            timeout.and_then(|timeout| Timespec::try_from(timeout.min(Duration::from_secs(3600))).ok());
-        let mut events = Vec::with_capacity(64);
-        let _ = epoll::wait(&self.epoll, rustix::buffer::spare_capacity(&mut events), timeout.as_ref());
-        let tokens: Vec<u64> = events.iter().map(|event| event.data.u64()).collect();
-        if tokens.contains(&Self::WAKER) {
+    pub fn ready(&self, timeout: Option<Duration>) -> impl Iterator<Item = u64> + use<> {
+        let tokens = self.wait(timeout);
+        if tokens.clone().any(|token| token == Self::WAKER) {
             self.waker.reset();
         }
         tokens
+    }
+
+    /// The drivers' tokens that are ready now. A wake-up stays for the next sleep.
+    pub fn peek(&self) -> impl Iterator<Item = u64> + use<> {
+        self.wait(Some(Duration::ZERO)).filter(|&token| token != Self::WAKER)
+    }
+
+    fn wait(&self, timeout: Option<Duration>) -> impl Iterator<Item = u64> + Clone + use<> {
+        let timeout =
+            timeout.and_then(|timeout| Timespec::try_from(timeout.min(Duration::from_secs(3600))).ok());
+        let mut events =
+            [epoll::Event { flags: epoll::EventFlags::empty(), data: epoll::EventData::new_u64(0) }; 64];
+        let count = epoll::wait(&self.epoll, &mut events[..], timeout.as_ref()).unwrap_or(0);
+        (0..count).map(move |index| events[index].data.u64())
     }
 }

@@ -1,83 +1,177 @@
-//! One control connection. Nothing here blocks.
+//! One connection that carries notes, on a local socket or over TCP. Nothing here blocks.
 
-use super::note::{DESCRIPTORS_MAX, NOTE_BYTES, Note};
+use super::note::{DESCRIPTORS_MAX, NOTE_BYTES, Note, Path};
 use crate::error::{Doing, StartError};
 use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use std::collections::VecDeque;
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::time::Duration;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(DESCRIPTORS_MAX));
 
-fn local_socket(name: &str) -> Result<(OwnedFd, SocketAddrUnix), StartError> {
-    let socket =
-        net::socket_with(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None).doing("make a socket")?;
-    Ok((socket, SocketAddrUnix::new_abstract_name(name.as_bytes()).doing("name a socket")?))
+#[derive(Clone)]
+pub(super) enum Address {
+    /// An abstract name.
+    Local(String),
+    Tcp(SocketAddr),
+}
+
+fn local_socket(name: &str) -> Result<(OwnedFd, SocketAddrUnix), Errno> {
+    let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None)?;
+    Ok((socket, SocketAddrUnix::new_abstract_name(name.as_bytes())?))
+}
+
+fn tcp_socket(address: IpAddr) -> Result<OwnedFd, Errno> {
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    net::socket_with(family, SocketType::STREAM, FLAGS, None)
+}
+
+/// Has the kernel end a connection on which the other host has acknowledged nothing for this long. The
+/// other kernel answers the probes, so a rank that computes or is stopped is never taken for silent.
+fn watch_for_silence(socket: &OwnedFd, seconds: u32) -> Result<(), Errno> {
+    sockopt::set_tcp_nodelay(socket, true)?;
+    sockopt::set_socket_keepalive(socket, true)?;
+    sockopt::set_tcp_keepidle(socket, Duration::from_secs((seconds / 3).max(1).into()))?;
+    sockopt::set_tcp_keepintvl(socket, Duration::from_secs((seconds / 30).max(1).into()))?;
+    sockopt::set_tcp_keepcnt(socket, 30)?;
+    sockopt::set_tcp_user_timeout(socket, 1000 * seconds)
+}
+
+fn is_exhaustion(error: Errno) -> bool {
+    matches!(error, Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM)
 }
 
 /// Anyone on the host can reach an abstract name, so both ends check who the other is.
 fn is_same_user(socket: &OwnedFd) -> bool {
-    net::sockopt::socket_peercred(socket).is_ok_and(|peer| peer.uid == rustix::process::geteuid())
+    sockopt::socket_peercred(socket).is_ok_and(|peer| peer.uid == rustix::process::geteuid())
 }
 
-pub(super) fn listen(name: &str) -> Result<OwnedFd, StartError> {
-    let (socket, address) = local_socket(name)?;
-    net::bind(&socket, &address)
-        .and_then(|()| net::listen(&socket, i32::MAX))
-        .doing("listen on a local socket")?;
-    Ok(socket)
+pub(super) fn listen_locally(name: &str) -> Result<OwnedFd, StartError> {
+    let listen = |(socket, address)| {
+        net::bind(&socket, &address)?;
+        net::listen(&socket, i32::MAX).map(|()| socket)
+    };
+    local_socket(name).and_then(listen).doing("listen on a local socket")
+}
+
+/// Listens on a port that the kernel chooses.
+pub(super) fn listen_on(address: IpAddr) -> Result<(OwnedFd, SocketAddr), StartError> {
+    let listen = |socket| {
+        net::bind(&socket, &SocketAddr::new(address, 0))?;
+        net::listen(&socket, i32::MAX)?;
+        let address = net::getsockname(&socket)?.try_into()?;
+        Ok((socket, address))
+    };
+    tcp_socket(address).and_then(listen).doing(format_args!("listen on {address}"))
 }
 
 pub(super) enum Dialled {
+    /// Or, over TCP, still connecting.
     Connected(Box<Connection>),
     /// The listener's backlog is full.
     Busy,
-    Refused,
+    Failed(Errno),
 }
 
 pub(super) enum Received {
     Note(Note),
     Nothing,
-    Closed,
+    /// With the reason, unless the other end closed it.
+    Closed(Option<Errno>),
 }
 
 pub(super) struct Connection {
     socket: OwnedFd,
+    /// `None` for a local socket.
+    pub path: Option<Path>,
     incoming: Note,
     received: usize,
     outgoing: VecDeque<Note>,
     sent: usize,
+    /// The kernel gives a socket's error once, to a write or to a read.
+    error: Option<Errno>,
 }
 
 impl Connection {
-    fn new(socket: OwnedFd) -> Self {
-        let incoming = Note { bytes: [0; NOTE_BYTES], descriptors: Vec::new() };
-        Self { socket, incoming, received: 0, outgoing: VecDeque::new(), sent: 0 }
+    fn new(socket: OwnedFd, path: Option<Path>) -> Box<Self> {
+        let incoming = Note { bytes: [0; NOTE_BYTES], descriptors: Vec::new(), path };
+        Box::new(Self {
+            socket,
+            path,
+            incoming,
+            received: 0,
+            outgoing: VecDeque::new(),
+            sent: 0,
+            error: None,
+        })
     }
 
-    pub fn dial(name: &str) -> Result<Dialled, StartError> {
-        let (socket, address) = local_socket(name)?;
-        match net::connect(&socket, &address) {
-            Ok(()) if is_same_user(&socket) => Ok(Dialled::Connected(Box::new(Self::new(socket)))),
-            Ok(()) | Err(Errno::CONNREFUSED) => Ok(Dialled::Refused),
+    fn over_tcp(socket: OwnedFd, remote: SocketAddr) -> Result<Box<Self>, Errno> {
+        let local = SocketAddr::try_from(net::getsockname(&socket)?)?;
+        Ok(Self::new(socket, Some(Path { local: local.ip(), remote: remote.ip() })))
+    }
+
+    pub fn dial(address: &Address, silence_seconds: u32) -> Result<Dialled, StartError> {
+        let connection = match address {
+            Address::Local(name) => local_socket(name).and_then(|(socket, address)| {
+                net::connect(&socket, &address)?;
+                if is_same_user(&socket) { Ok(Self::new(socket, None)) } else { Err(Errno::ACCESS) }
+            }),
+            Address::Tcp(address) => tcp_socket(address.ip()).and_then(|socket| {
+                watch_for_silence(&socket, silence_seconds)?;
+                match net::connect(&socket, address) {
+                    Ok(()) | Err(Errno::INPROGRESS) => Self::over_tcp(socket, *address),
+                    Err(error) => Err(error),
+                }
+            }),
+        };
+        match connection {
+            Ok(connection) => Ok(Dialled::Connected(connection)),
             Err(Errno::AGAIN) => Ok(Dialled::Busy),
-            Err(error) => Err(error).doing("connect to a peer"),
+            Err(error) if is_exhaustion(error) => Err(error).doing("connect to a peer"),
+            Err(error) => Ok(Dialled::Failed(error)),
         }
     }
 
-    /// The next caller, unless there is none or it is another user.
-    pub fn accept(listener: &OwnedFd) -> Result<Option<Self>, StartError> {
-        match net::accept_with(listener, FLAGS) {
-            Ok(socket) => Ok(is_same_user(&socket).then(|| Self::new(socket))),
-            Err(Errno::AGAIN | Errno::CONNABORTED) => Ok(None),
-            Err(error) => Err(error).doing("accept a peer's connection"),
+    /// The next caller, unless there is none, it has gone again, or it is another user.
+    pub fn accept(listener: &OwnedFd, silence_seconds: u32) -> Result<Option<Box<Self>>, StartError> {
+        let connection = net::acceptfrom_with(listener, FLAGS).and_then(|(socket, caller)| {
+            match caller.and_then(|caller| SocketAddr::try_from(caller).ok()) {
+                Some(caller) => {
+                    watch_for_silence(&socket, silence_seconds)?;
+                    Self::over_tcp(socket, caller).map(Some)
+                }
+                None => Ok(is_same_user(&socket).then(|| Self::new(socket, None))),
+            }
+        });
+        match connection {
+            Err(error) if is_exhaustion(error) => Err(error).doing("accept a peer's connection"),
+            connection => Ok(connection.unwrap_or(None)),
         }
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.path.is_none()
+    }
+
+    /// The socket, for a driver. A peer that does not poll leaves such a stream full for any length of
+    /// time, which the limit on unacknowledged data would take for silence.
+    pub fn into_stream(self) -> OwnedFd {
+        let _ = sockopt::set_tcp_user_timeout(&self.socket, 0);
+        self.socket
+    }
+
+    /// Whether closing would lose nothing. After this has been true, nothing more can be sent.
+    pub fn is_finished(&mut self) -> bool {
+        self.flush() && (self.is_local() || crate::network::system::has_delivered(&self.socket))
     }
 
     pub fn send(&mut self, note: Note) {
@@ -103,7 +197,7 @@ impl Connection {
                 Ok(bytes) => self.sent += bytes,
                 // The second is the limit on descriptors in flight, which drains as peers read.
                 Err(Errno::AGAIN | Errno::TOOMANYREFS | Errno::NOBUFS | Errno::NOMEM) => return false,
-                Err(_) => self.sent = NOTE_BYTES,
+                Err(error) => (self.sent, self.error) = (NOTE_BYTES, self.error.or(Some(error))),
             }
             if self.sent == NOTE_BYTES {
                 self.outgoing.pop_front();
@@ -125,7 +219,12 @@ impl Connection {
                     return Err(Errno::MFILE).doing("take a peer's descriptors");
                 }
                 Ok(message) if message.bytes > 0 => self.received += message.bytes,
-                _ => return Ok(Received::Closed),
+                ended => {
+                    let mut errors = self.error.into_iter().chain(ended.err());
+                    return Ok(Received::Closed(
+                        errors.find(|error| !matches!(*error, Errno::CONNRESET | Errno::PIPE)),
+                    ));
+                }
             }
             for message in control.drain() {
                 if let RecvAncillaryMessage::ScmRights(descriptors) = message {
@@ -137,6 +236,7 @@ impl Connection {
         Ok(Received::Note(Note {
             bytes: self.incoming.bytes,
             descriptors: std::mem::take(&mut self.incoming.descriptors),
+            path: self.path,
         }))
     }
 }

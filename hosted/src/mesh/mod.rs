@@ -5,48 +5,58 @@
 //! to poll. A connection that closes without a goodbye, or is refused, is a death. Deaths and aborts are
 //! passed on over all connections; the start-up barrier leaves those joining the whole job, so every rank
 //! hears of them.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `card`, `roster` | Meeting through the launcher, and learning where each rank is |
+//! | `greeter`, `greeting`, `connection` | Calling and being called, on local sockets and over TCP |
+//! | `service` | Open connections, deaths and aborts |
+//! | `port`, `switchboard`, `note` | What endpoints and their drivers see |
 
 mod card;
 mod connection;
+mod greeter;
+mod greeting;
 mod mailbox;
 mod note;
 mod port;
+mod roster;
 mod service;
 mod switchboard;
 
 pub(crate) use mailbox::Mailbox;
 pub(crate) use note::{Note, Topic};
 pub(crate) use port::Port;
-pub(crate) use switchboard::Agent;
+pub(crate) use switchboard::{Agent, lock};
 
 use crate::error::{Doing, StartError};
 use crate::pmi::Pmi;
 use crate::settings::Settings;
 use crate::system::spawn_quietly;
-use crate::waiter::Waiter;
-use service::{Command, Service};
+use card::Contacts;
+use service::{Command, Desk, Service};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 
 /// The owner of the service thread.
 pub(crate) struct Mesh {
     port: Port,
-    leaving: Arc<AtomicBool>,
+    desk: Arc<Desk>,
     unstarted: Option<Service>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Mesh {
     /// Listens, and meets the other ranks through the launcher.
-    pub fn new(pmi: Pmi, settings: &Settings) -> Result<Self, StartError> {
-        let waiter = Waiter::new()?;
-        let commands = Arc::new(Mailbox::new(waiter.waker.clone()));
-        let port = Port::first(pmi.rank, pmi.size, Some(commands.clone()))?;
-        let leaving = Arc::new(AtomicBool::new(false));
-        let service =
-            Service::new(pmi, settings, waiter, commands, port.switchboard.clone(), leaving.clone())?;
-        Ok(Self { port, leaving, unstarted: Some(service), thread: None })
+    pub fn new(mut pmi: Box<dyn Pmi>, settings: &Settings) -> Result<Self, StartError> {
+        let desk = Arc::new(Desk::new()?);
+        let (contacts, listeners) = Contacts::exchange(&mut *pmi, settings)?;
+        let port = Port::first(contacts.roster.clone(), Some(desk.clone()))?;
+        let greeter =
+            greeter::Greeter::new(&contacts, settings.silence_seconds, desk.waiter.clone(), listeners)?;
+        let service = Service::new(pmi, contacts, greeter, desk.clone(), port.switchboard.clone())?;
+        Ok(Self { port, desk, unstarted: Some(service), thread: None })
     }
 
     /// The port of the rank's default endpoint.
@@ -64,7 +74,7 @@ impl Mesh {
 
     /// From now on a peer that refuses a new connection may simply have finished.
     pub fn begin_leaving(&self) {
-        self.leaving.store(true, Ordering::SeqCst);
+        self.desk.is_leaving.store(true, Ordering::SeqCst);
     }
 
     /// Finalizes PMI and stops the thread. Unless the job leaves `together`, peers see this rank as lost.
@@ -77,7 +87,7 @@ impl Mesh {
             Some(thread) if !self.port.is_forked() => {
                 self.port.command(command);
                 let _ = thread.join();
-                switchboard::lock(&self.port.switchboard).leave();
+                lock(&self.port.switchboard).leave();
             }
             // A forked child has no such thread, and leaves its parent's job alone.
             thread => std::mem::forget(thread),

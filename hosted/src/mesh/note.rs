@@ -1,6 +1,7 @@
 //! What service threads say to each other: 128 bytes, with up to two descriptors. They hold the topic, the
 //! sending and the receiving endpoint's numbers in three bytes each, a zero, and the body.
 
+use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
@@ -12,7 +13,7 @@ const BODY_AT: usize = 8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
 #[repr(u8)]
 pub(crate) enum Topic {
-    /// The first note in each direction: a [`Greeting`].
+    /// The first notes in each direction, which prove who the two ends are.
     Greeting = 1,
     /// The sender has finalized, so its closing is no death.
     Goodbye,
@@ -24,12 +25,24 @@ pub(crate) enum Topic {
     Freed,
     /// For the shared-memory driver.
     Shm,
+    /// For the TCP driver.
+    Tcp,
+}
+
+/// The two addresses of a connection on which the right rank has answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Path {
+    pub local: IpAddr,
+    pub remote: IpAddr,
 }
 
 #[derive(Clone)]
 pub(crate) struct Note {
     pub(super) bytes: [u8; NOTE_BYTES],
     pub descriptors: Vec<Arc<OwnedFd>>,
+    /// How a note from another host came.
+    #[allow(dead_code)]
+    pub path: Option<Path>,
 }
 
 impl Note {
@@ -38,7 +51,7 @@ impl Note {
         let mut bytes = [0; NOTE_BYTES];
         bytes[0] = topic as u8;
         bytes[BODY_AT..][..size_of::<T>()].copy_from_slice(body.as_bytes());
-        Self { bytes, descriptors: Vec::new() }
+        Self { bytes, descriptors: Vec::new(), path: None }
     }
 
     pub fn with(self, descriptors: impl Into<Vec<Arc<OwnedFd>>>) -> Self {
@@ -67,13 +80,4 @@ impl Note {
         body.as_mut_bytes().copy_from_slice(&self.bytes[BODY_AT..][..size_of::<T>()]);
         body
     }
-}
-
-/// Proves membership of the job, whose ranks have already agreed on the protocol's version.
-#[derive(FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub(super) struct Greeting {
-    pub key: [u8; 32],
-    pub from: u32,
-    pub to: u32,
 }

@@ -1,14 +1,23 @@
 //! One endpoint's way into the mesh.
 
-use super::Mailbox;
 use super::note::{Note, Topic};
-use super::service::Command;
+use super::roster::Roster;
+use super::service::{AGENTS, Command, Desk};
 use super::switchboard::{Agent, Directory, Switchboard, lock};
 use crate::diagnostic::report;
-use crate::error::StartError;
+use crate::error::{Doing, StartError};
 use crate::system::exit_now;
+use crate::waiter::Waiter;
 use amring_core::{Error, Name, Peer, Rank, Resource};
+use rustix::event::epoll::{self, EventData, EventFlags};
+use std::os::fd::AsFd;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+/// How long a rank that has finalized goes on delivering its last messages, and one that has not.
+const LINGER: Duration = Duration::from_secs(10);
+const LINGER_UNFINALIZED: Duration = Duration::from_millis(100);
 
 /// An endpoint's drivers and platform each have a clone. No call blocks, except the one that ends the job.
 #[derive(Clone)]
@@ -16,34 +25,36 @@ pub(crate) struct Port {
     directory: Arc<Directory>,
     pub(super) switchboard: Arc<Mutex<Switchboard>>,
     /// The service thread's, which a job with no launcher does without.
-    commands: Option<Arc<Mailbox<Command>>>,
+    desk: Option<Arc<Desk>>,
+    roster: Arc<Roster>,
+    /// What the endpoint sleeps on.
+    pub waiter: Arc<Waiter>,
     process: u32,
 }
 
 impl Port {
     /// The port of the rank's default endpoint.
-    pub(super) fn first(
-        rank: Rank,
-        size: u32,
-        commands: Option<Arc<Mailbox<Command>>>,
-    ) -> Result<Self, StartError> {
-        let mut switchboard = Switchboard::new(rank, size);
+    pub(super) fn first(roster: Arc<Roster>, desk: Option<Arc<Desk>>) -> Result<Self, StartError> {
+        let mut switchboard = Switchboard::new(roster.me(), roster.size());
         Ok(Self {
             directory: switchboard.open()?,
             switchboard: Arc::new(Mutex::new(switchboard)),
-            commands,
+            desk,
+            roster,
+            waiter: Arc::new(Waiter::new()?),
             process: std::process::id(),
         })
     }
 
     /// The port of a job of one rank, with no launcher.
     pub fn alone() -> Result<Self, StartError> {
-        Self::first(Rank(0), 1, None)
+        Self::first(Arc::new(Roster::alone()), None)
     }
 
     /// The port of a new endpoint of this rank.
     pub fn open(&self) -> Result<Self, StartError> {
-        Ok(Self { directory: lock(&self.switchboard).open()?, ..self.clone() })
+        let waiter = Arc::new(Waiter::new()?);
+        Ok(Self { directory: lock(&self.switchboard).open()?, waiter, ..self.clone() })
     }
 
     /// Frees the endpoint, and tells those that have talked to it.
@@ -55,7 +66,7 @@ impl Port {
     }
 
     /// Whether this is a forked child, which leaves its parent's job alone.
-    pub(super) fn is_forked(&self) -> bool {
+    pub fn is_forked(&self) -> bool {
         self.process != std::process::id()
     }
 
@@ -67,6 +78,23 @@ impl Port {
     /// How many ranks the job has. They are the first peers.
     pub fn size(&self) -> u32 {
         self.directory.size()
+    }
+
+    /// Where the ranks are.
+    pub fn roster(&self) -> &Roster {
+        &self.roster
+    }
+
+    /// Whether any rank is on another host. If not, nothing may listen on an outside address.
+    #[allow(dead_code)]
+    pub fn spans_hosts(&self) -> bool {
+        self.roster.far_rank().is_some()
+    }
+
+    /// How long a driver that is dropped may take to deliver what it has accepted.
+    pub fn linger(&self) -> Duration {
+        let is_leaving = self.desk.as_ref().is_some_and(|desk| desk.is_leaving.load(Ordering::SeqCst));
+        if is_leaving { LINGER } else { LINGER_UNFINALIZED }
     }
 
     /// How many entries a table by [`Peer`] needs.
@@ -111,9 +139,30 @@ impl Port {
     }
 
     pub(super) fn command(&self, command: Command) {
-        if let Some(commands) = &self.commands {
-            commands.post(command);
+        if let Some(desk) = &self.desk {
+            desk.commands.post(command);
         }
+    }
+
+    /// Makes a TCP connection to the peer, which both ends' agents are given. If it fails, the peer's rank
+    /// is lost.
+    pub fn dial(&self, peer: Peer) {
+        self.command(Command::Dial { from: self.me(), to: self.name(peer) });
+    }
+
+    /// Has the service thread call [`Agent::tick`] soon.
+    pub fn wake_service(&self) {
+        self.desk.iter().for_each(|desk| desk.waiter.waker.wake());
+    }
+
+    /// Has the service thread call [`Agent::tick`] when `socket` is next ready for `events`, once.
+    pub fn tick_when(&self, socket: impl AsFd, events: EventFlags) -> Result<(), StartError> {
+        let Some(desk) = &self.desk else { return Ok(()) };
+        let (set, token, events) =
+            (&desk.waiter.epoll, EventData::new_u64(AGENTS), events | EventFlags::ONESHOT);
+        let added =
+            epoll::modify(set, &socket, token, events).or_else(|_| epoll::add(set, &socket, token, events));
+        added.doing("watch a socket")
     }
 
     /// Connects to `rank`, so that its death is noticed.
@@ -128,7 +177,7 @@ impl Port {
 
     /// Ends every rank with `status`.
     pub fn abort(&self, status: u8) -> ! {
-        if self.commands.is_none() || self.is_forked() || lock(&self.switchboard).has_left() {
+        if self.desk.is_none() || self.is_forked() || lock(&self.switchboard).has_left() {
             exit_now(status);
         }
         self.command(Command::Abort(status));

@@ -1,73 +1,65 @@
 //! The service thread. It runs no handlers and takes no signals.
 
 use super::Mailbox;
-use super::card::Card;
-use super::connection::{Connection, Dialled, Received, listen};
-use super::note::{Greeting, Note, Topic};
+use super::card::Contacts;
+use super::connection::{Address, Connection, Received};
+use super::greeter::{self, Greeter, Outcome, RETRY};
+use super::greeting::Purpose;
+use super::note::{Note, Topic};
 use super::switchboard::{Switchboard, lock};
 use crate::diagnostic::report;
 use crate::error::StartError;
-use crate::pmi::{ABORT_KEY, Pmi};
-use crate::settings::Settings;
+use crate::network::linger;
+use crate::pmi::{ABORT_KEY, Pmi, follow_launcher};
 use crate::system::{exit_now, flush_output};
 use crate::waiter::Waiter;
-use amring_core::Rank;
-use rustix::event::epoll;
+use amring_core::{Name, Rank};
+use rustix::io::Errno;
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-const LISTENER: u64 = Waiter::WAKER - 1;
+pub(super) const AGENTS: u64 = Waiter::WAKER - 1;
 const LAUNCHER: u64 = Waiter::WAKER - 2;
 
-/// Callers that have not proved the job's key get this much time and room. A peer that loses its place
-/// to them calls again.
-const STRANGER_TIME: Duration = Duration::from_secs(10);
-const STRANGERS_MAX: usize = 64;
-const CALLS_MAX: u32 = 100;
-const RETRY: Duration = Duration::from_millis(2);
 /// How long peers get to take an abort before the launcher is asked to kill them.
 const ABORT_GRACE: Duration = Duration::from_secs(3);
 
 pub(super) enum Command {
     Send(Rank, Note),
     Watch(Rank),
+    Dial { from: Name, to: Name },
     CutOff(Rank),
     Abort(u8),
     Finish { goodbye: bool, finalize: bool },
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
-    Stranger,
-    Called(Rank),
-    Open(Rank),
+/// The part of the service that other threads reach.
+pub(super) struct Desk {
+    pub commands: Mailbox<Command>,
+    pub waiter: Arc<Waiter>,
+    pub is_leaving: AtomicBool,
 }
 
-/// A peer that has been asked for, and has not yet greeted.
-#[derive(Default)]
-struct Call {
-    notes: Vec<Note>,
-    attempts: u32,
-    ringing: bool,
+impl Desk {
+    pub fn new() -> Result<Self, StartError> {
+        let waiter = Arc::new(Waiter::new()?);
+        Ok(Self { commands: Mailbox::new(waiter.waker.clone()), waiter, is_leaving: AtomicBool::new(false) })
+    }
 }
 
 pub(super) struct Service {
     switchboard: Arc<Mutex<Switchboard>>,
-    pmi: Pmi,
-    card: Card,
-    key: [u8; 32],
-    listener: OwnedFd,
-    waiter: Waiter,
-    commands: Arc<Mailbox<Command>>,
-    leaving: Arc<AtomicBool>,
+    pmi: Box<dyn Pmi>,
+    contacts: Contacts,
+    greeter: Greeter,
+    desk: Arc<Desk>,
     /// By token, which only rises. Two ranks that call each other at once keep both connections.
-    connections: BTreeMap<u64, (Stage, Connection)>,
+    connections: BTreeMap<u64, (Rank, Box<Connection>)>,
     next_token: u64,
-    strangers: BTreeMap<u64, Instant>,
-    calls: BTreeMap<Rank, Call>,
+    /// The notes for each rank that is being called.
+    waiting: BTreeMap<Rank, Vec<Note>>,
     open: BTreeMap<Rank, u64>,
     lost: BTreeSet<Rank>,
     /// Peers that have said goodbye, or are ending the job.
@@ -77,31 +69,22 @@ pub(super) struct Service {
 
 impl Service {
     pub fn new(
-        mut pmi: Pmi,
-        settings: &Settings,
-        waiter: Waiter,
-        commands: Arc<Mailbox<Command>>,
+        pmi: Box<dyn Pmi>,
+        contacts: Contacts,
+        greeter: Greeter,
+        desk: Arc<Desk>,
         switchboard: Arc<Mutex<Switchboard>>,
-        leaving: Arc<AtomicBool>,
     ) -> Result<Self, StartError> {
-        let card = Card::new()?;
-        let listener = listen(&card.socket_name())?;
-        let key = card.exchange(&mut pmi, settings)?;
-        waiter.add(&listener, LISTENER)?;
-        waiter.add(&pmi, LAUNCHER)?;
+        pmi.lifeline().map(|lifeline| desk.waiter.add(lifeline, LAUNCHER)).transpose()?;
         Ok(Self {
             switchboard,
             pmi,
-            card,
-            key,
-            listener,
-            waiter,
-            commands,
-            leaving,
+            contacts,
+            greeter,
+            desk,
             connections: BTreeMap::new(),
             next_token: 0,
-            strangers: BTreeMap::new(),
-            calls: BTreeMap::new(),
+            waiting: BTreeMap::new(),
             open: BTreeMap::new(),
             lost: BTreeSet::new(),
             departed: BTreeSet::new(),
@@ -115,7 +98,7 @@ impl Service {
                 Ok(true) => {}
                 Ok(false) => return,
                 Err(error) if self.abort.is_none() => {
-                    report(self.pmi.rank, error);
+                    report(self.pmi.rank(), error);
                     self.originate_abort(1);
                 }
                 Err(_) => {}
@@ -125,26 +108,28 @@ impl Service {
 
     /// False once the thread is to stop.
     fn step(&mut self) -> Result<bool, StartError> {
+        let greeting = self.greeter.advance()?;
+        self.take_outcomes()?;
         let flushed = self.flush();
         self.end_if_aborted(flushed);
-        self.place_calls()?;
-        let retries = !flushed || self.abort.is_some() || self.calls.values().any(|call| !call.ringing);
-        let timeout =
-            if retries { Some(RETRY) } else { (!self.strangers.is_empty()).then_some(STRANGER_TIME) };
-        for token in self.waiter.ready(timeout) {
+        let retry = (!flushed || self.abort.is_some()).then_some(RETRY);
+        let tick = lock(&self.switchboard).tick();
+        for token in self.desk.waiter.ready([greeting, retry, tick].into_iter().flatten().min()) {
             match token {
-                Waiter::WAKER => {}
-                LISTENER => self.accept()?,
-                // A launcher says nothing unasked, so it has gone.
-                LAUNCHER => exit_now(128 + libc::SIGHUP as u8),
+                Waiter::WAKER | AGENTS => {}
+                LAUNCHER => follow_launcher(),
+                token if greeter::TOKENS.contains(&token) => self.greeter.attend(token)?,
                 token => self.read(token)?,
             }
+            self.take_outcomes()?;
         }
-        self.turn_strangers_away();
-        for command in self.commands.take() {
+        for command in self.desk.commands.take() {
             match command {
-                Command::Send(rank, note) => self.send(rank, Some(note)),
-                Command::Watch(rank) => self.send(rank, None),
+                Command::Send(rank, note) => self.send(rank, Some(note))?,
+                Command::Watch(rank) => self.send(rank, None)?,
+                Command::Dial { from, to } => {
+                    self.call(Purpose { caller: from, called: to, is_stream: 1 })?
+                }
                 Command::CutOff(rank) => self.lose(rank),
                 Command::Abort(status) => self.originate_abort(status),
                 Command::Finish { .. } if self.abort.is_some() => {}
@@ -166,116 +151,98 @@ impl Service {
             == 0
     }
 
-    fn send(&mut self, rank: Rank, note: Option<Note>) {
-        if let Some((_, connection)) = self.open.get(&rank).and_then(|token| self.connections.get_mut(token))
-        {
+    fn connection(&mut self, rank: Rank) -> Option<&mut Connection> {
+        Some(&mut self.connections.get_mut(self.open.get(&rank)?)?.1)
+    }
+
+    fn is_gone(&self, rank: Rank) -> bool {
+        self.lost.contains(&rank) || self.departed.contains(&rank)
+    }
+
+    fn send(&mut self, rank: Rank, note: Option<Note>) -> Result<(), StartError> {
+        if let Some(connection) = self.connection(rank) {
             note.into_iter().for_each(|note| connection.send(note));
-        } else if !(self.lost.contains(&rank) || self.departed.contains(&rank) || rank == self.pmi.rank) {
-            self.calls.entry(rank).or_default().notes.extend(note);
-        }
-    }
-
-    fn tell_everyone(&mut self, note: &Note) {
-        let open = self.connections.values_mut().filter(|(stage, _)| matches!(stage, Stage::Open(_)));
-        open.for_each(|(_, connection)| connection.send(note.clone()));
-    }
-
-    fn place_calls(&mut self) -> Result<(), StartError> {
-        let due: Vec<Rank> =
-            self.calls.iter().filter(|(_, call)| !call.ringing).map(|(&rank, _)| rank).collect();
-        for rank in due {
-            // Taken out, so that a call that fails with an error is not placed again.
-            let Some(mut call) = self.calls.remove(&rank) else { continue };
-            let card = Card::of(&mut self.pmi, rank)?;
-            if !card.is_near(&self.card) {
-                return Err(StartError::new(format!(
-                    "shared memory cannot reach rank {rank}, which is on another host or in another network namespace"
-                )));
-            }
-            match Connection::dial(&card.socket_name())? {
-                Dialled::Connected(mut connection) if call.attempts < CALLS_MAX => {
-                    connection.send(self.greeting(rank));
-                    self.add(Stage::Called(rank), *connection)?;
-                    (call.ringing, call.attempts) = (true, call.attempts + 1);
-                }
-                Dialled::Busy => {}
-                _ if self.leaving.load(Ordering::SeqCst) => continue,
-                _ => {
-                    self.lose(rank);
-                    continue;
-                }
-            }
-            self.calls.insert(rank, call);
+        } else if let Some(notes) = self.waiting.get_mut(&rank) {
+            notes.extend(note);
+        } else if !self.is_gone(rank) && rank != self.pmi.rank() {
+            self.waiting.insert(rank, note.into_iter().collect());
+            self.call(Purpose { caller: self.pmi.rank().into(), called: rank.into(), is_stream: 0 })?;
         }
         Ok(())
     }
 
-    fn greeting(&self, to: Rank) -> Note {
-        Note::new(Topic::Greeting, &Greeting { key: self.key, from: self.pmi.rank.0, to: to.0 })
+    fn tell_everyone(&mut self, note: &Note) {
+        self.connections.values_mut().for_each(|(_, connection)| connection.send(note.clone()));
     }
 
-    fn add(&mut self, stage: Stage, connection: Connection) -> Result<u64, StartError> {
+    /// A stream goes the way of the control connection where it can, since that is watched for silence.
+    fn call(&mut self, purpose: Purpose) -> Result<(), StartError> {
+        let rank = purpose.called.rank;
+        if !self.is_gone(rank) {
+            let mut addresses = self.contacts.addresses(&mut *self.pmi, rank, purpose.is_stream != 0)?;
+            let proven = self.connection(rank).and_then(|connection| connection.path).map(|path| path.remote);
+            addresses.sort_by_key(
+                |address| !matches!(address, Address::Tcp(address) if Some(address.ip()) == proven),
+            );
+            self.greeter.call(purpose, addresses);
+        }
+        Ok(())
+    }
+
+    fn take_outcomes(&mut self) -> Result<(), StartError> {
+        while let Some(outcome) = self.greeter.outcomes.pop_front() {
+            match outcome {
+                Outcome::Open { purpose: Purpose { caller, called, is_stream }, is_ours, connection } => {
+                    let (ours, theirs) = if is_ours { (caller, called) } else { (called, caller) };
+                    match is_stream {
+                        _ if self.lost.contains(&theirs.rank) => {}
+                        0 => self.open(theirs.rank, connection)?,
+                        _ => lock(&self.switchboard).connect(
+                            ours.endpoint,
+                            theirs,
+                            connection.into_stream(),
+                        )?,
+                    }
+                }
+                Outcome::Failed(purpose, failures) => self.give_up(purpose, &failures),
+            }
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, rank: Rank, mut connection: Box<Connection>) -> Result<(), StartError> {
+        let news = self.lost.iter().map(|lost| Note::new(Topic::Lost, lost));
+        let abort = self.abort.map(|(status, _)| Note::new(Topic::Abort, &status));
+        let waiting = self.waiting.remove(&rank).unwrap_or_default();
+        news.chain(abort).chain(waiting).for_each(|note| connection.send(note));
         self.next_token += 1;
-        self.waiter.add(&connection, self.next_token)?;
-        self.connections.insert(self.next_token, (stage, connection));
-        Ok(self.next_token)
+        self.desk.waiter.add(&connection, self.next_token)?;
+        self.connections.insert(self.next_token, (rank, connection));
+        self.open.entry(rank).or_insert(self.next_token);
+        Ok(())
     }
 
-    fn accept(&mut self) -> Result<(), StartError> {
-        let Some(connection) = Connection::accept(&self.listener)? else { return Ok(()) };
-        let token = self.add(Stage::Stranger, connection)?;
-        self.strangers.insert(token, Instant::now());
-        self.read(token)
-    }
-
-    fn turn_strangers_away(&mut self) {
-        while let Some((&token, since)) = self.strangers.first_key_value()
-            && (self.strangers.len() > STRANGERS_MAX || since.elapsed() >= STRANGER_TIME)
-        {
-            self.close(token);
+    /// A call has failed. That is no loss if the rank called us meanwhile, or may simply have finished.
+    fn give_up(&mut self, purpose: Purpose, failures: &[String]) {
+        let rank = purpose.called.rank;
+        let is_needed = purpose.is_stream != 0
+            || (self.waiting.remove(&rank).is_some() && !self.desk.is_leaving.load(Ordering::SeqCst));
+        if is_needed {
+            let why = (!failures.is_empty())
+                .then(|| format!("cannot reach rank {rank} at {}", failures.join(", or at ")));
+            self.lose_because(rank, why);
         }
     }
 
     fn read(&mut self, token: u64) -> Result<(), StartError> {
-        while let Some((stage, connection)) = self.connections.get_mut(&token) {
-            match (connection.receive(matches!(stage, Stage::Open(_)))?, *stage) {
-                (Received::Nothing, _) => break,
-                (Received::Closed, _) => self.close(token),
-                (Received::Note(note), Stage::Open(rank)) => self.take(rank, note)?,
-                (Received::Note(note), stage) => self.greet(token, stage, &note),
+        while let Some(&mut (rank, ref mut connection)) = self.connections.get_mut(&token) {
+            match connection.receive(true)? {
+                Received::Nothing => break,
+                Received::Closed(error) => self.close(token, error),
+                Received::Note(note) => self.take(rank, note)?,
             }
         }
         Ok(())
-    }
-
-    fn greet(&mut self, token: u64, stage: Stage, note: &Note) {
-        let Greeting { key, from, to } = note.body();
-        // Compared in constant time.
-        let differs = key.iter().zip(self.key).fold(0, |differs, (theirs, ours)| differs | (theirs ^ ours));
-        let rank = Rank(from);
-        let expected = stage == Stage::Called(rank) || (stage == Stage::Stranger && from < self.pmi.size);
-        if note.topic() != Some(Topic::Greeting)
-            || differs != 0
-            || to != self.pmi.rank.0
-            || !expected
-            || self.lost.contains(&rank)
-        {
-            return self.close(token);
-        }
-        let greeting = self.strangers.remove(&token).map(|_| self.greeting(rank));
-        let news = self.lost.iter().map(|lost| Note::new(Topic::Lost, lost));
-        let abort = self.abort.map(|(status, _)| Note::new(Topic::Abort, &status));
-        let waiting = self.calls.remove(&rank).map(|call| call.notes).unwrap_or_default();
-        if let Some((stage, connection)) = self.connections.get_mut(&token) {
-            *stage = Stage::Open(rank);
-            greeting
-                .into_iter()
-                .chain(news)
-                .chain(abort)
-                .chain(waiting)
-                .for_each(|note| connection.send(note));
-        }
-        self.open.entry(rank).or_insert(token);
     }
 
     fn take(&mut self, from: Rank, note: Note) -> Result<(), StartError> {
@@ -288,34 +255,46 @@ impl Service {
             }
             _ => {
                 let answer = lock(&self.switchboard).deliver(from, note)?;
-                self.send(from, answer);
+                self.send(from, answer)?;
             }
         }
         Ok(())
     }
 
-    fn close(&mut self, token: u64) {
-        self.strangers.remove(&token);
-        let Some((stage, connection)) = self.connections.remove(&token) else { return };
-        // A forked child may hold the socket open, and then closing it would leave it in the set.
-        let _ = epoll::delete(&self.waiter.epoll, &connection);
-        match stage {
-            Stage::Stranger => {}
-            Stage::Called(rank) => drop(self.calls.entry(rank).and_modify(|call| call.ringing = false)),
-            // The peer says goodbye on the connections that it knows to be open, which may be the other one.
-            Stage::Open(rank) if self.connections.values().any(|(stage, _)| *stage == Stage::Open(rank)) => {}
-            Stage::Open(rank) => self.lose(rank),
+    fn close(&mut self, token: u64, error: Option<Errno>) {
+        let Some((rank, connection)) = self.connections.remove(&token) else { return };
+        self.desk.waiter.remove(&connection);
+        let why = error
+            .zip(connection.path)
+            .map(|(error, path)| format!("rank {rank} at {} has gone silent: {error}", path.remote));
+        // The peer says goodbye on the connections that it knows to be open, which may be the other one.
+        let other = self.connections.iter().find(|(_, (theirs, _))| *theirs == rank);
+        match other.filter(|_| why.is_none()) {
+            Some((&other, _)) => drop(self.open.insert(rank, other)),
+            None => self.lose_because(rank, why),
         }
     }
 
+    fn lose_because(&mut self, rank: Rank, why: Option<String>) {
+        if let Some(why) = why.filter(|_| !self.is_gone(rank) && self.abort.is_none()) {
+            report(self.pmi.rank(), why);
+        }
+        self.lose(rank);
+    }
+
     fn lose(&mut self, rank: Rank) {
-        let is_peer = rank != self.pmi.rank && rank.0 < self.pmi.size;
+        let is_peer = rank != self.pmi.rank() && rank.0 < self.pmi.size();
         if !is_peer || self.departed.contains(&rank) || !self.lost.insert(rank) {
             return;
         }
-        self.calls.remove(&rank);
-        let theirs = self.connections.iter().filter(|(_, (stage, _))| *stage == Stage::Open(rank));
-        theirs.map(|(&token, _)| token).collect::<Vec<_>>().into_iter().for_each(|token| self.close(token));
+        self.waiting.remove(&rank);
+        self.greeter.forget(rank);
+        let theirs = self.connections.iter().filter(|(_, (theirs, _))| *theirs == rank);
+        theirs
+            .map(|(&token, _)| token)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|token| self.close(token, None));
         if self.abort.is_none() {
             self.tell_everyone(&Note::new(Topic::Lost, &rank));
             lock(&self.switchboard).lose(rank);
@@ -324,7 +303,7 @@ impl Service {
 
     fn originate_abort(&mut self, status: u8) {
         if self.abort.is_none() {
-            let _ = self.pmi.put(&format!("{ABORT_KEY}-{}", self.pmi.rank), &[status]);
+            let _ = self.pmi.put(ABORT_KEY, &[status]);
         }
         self.spread_abort(status);
     }
@@ -339,8 +318,7 @@ impl Service {
     /// Ends the process once each peer has passed the abort back, and so has passed it on.
     fn end_if_aborted(&mut self, flushed: bool) {
         let Some((status, deadline)) = self.abort else { return };
-        let heard =
-            flushed && self.open.keys().all(|rank| self.departed.contains(rank) || self.lost.contains(rank));
+        let heard = flushed && self.open.keys().all(|&rank| self.is_gone(rank));
         if heard || Instant::now() >= deadline {
             crate::control::run_abort_hook(status);
             flush_output();
@@ -353,15 +331,19 @@ impl Service {
     }
 
     fn finish(&mut self, goodbye: bool, finalize: bool) {
+        let open = std::mem::take(&mut self.connections).into_values().map(|(_, connection)| connection);
+        let mut connections: Vec<_> = open.chain(self.greeter.half_open()).collect();
         if goodbye {
-            self.tell_everyone(&Note::new(Topic::Goodbye, &()));
+            connections.iter_mut().for_each(|connection| connection.send(Note::new(Topic::Goodbye, &())));
         }
-        let deadline = Instant::now() + ABORT_GRACE;
-        while !self.flush() && Instant::now() < deadline {
-            std::thread::sleep(RETRY);
-        }
+        linger(ABORT_GRACE, || {
+            connections.retain_mut(
+                |connection| if goodbye { !connection.is_finished() } else { !connection.flush() },
+            );
+            connections.is_empty()
+        });
         if let Some(error) = finalize.then(|| self.pmi.finalize()).and_then(Result::err) {
-            report(self.pmi.rank, error);
+            report(self.pmi.rank(), error);
         }
     }
 }

@@ -4,7 +4,9 @@ use super::note::{Note, Topic};
 use crate::error::StartError;
 use amring_core::{Name, Peer, Rank};
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 /// How many endpoints other than ranks' default ones an endpoint can talk to in its life.
 const NAMED_PEERS_MAX: u32 = 1024;
@@ -19,9 +21,20 @@ pub(crate) trait Agent: Send {
 
     /// The peer is gone: its rank is dead, or it has been freed.
     fn lost(&mut self, peer: Peer);
+
+    /// Takes the TCP connection that this endpoint or `peer` asked [`Port::dial`](super::Port::dial) for.
+    fn stream(&mut self, _peer: Peer, _socket: OwnedFd) -> Result<(), StartError> {
+        Ok(())
+    }
+
+    /// Called whenever the service thread has woken, for whatever reason. Returns within how long it has to
+    /// be called again. See [`Port::wake_service`](super::Port::wake_service).
+    fn tick(&mut self) -> Option<Duration> {
+        None
+    }
 }
 
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -152,6 +165,19 @@ impl Switchboard {
         let (_, agent) = agent
             .ok_or_else(|| StartError::new(format!("rank {rank} uses a driver that this rank does not")))?;
         Ok(agent.note(peer, note)?.map(|answer| answer.between(to, from)))
+    }
+
+    /// Hands a stream from `name` to the TCP driver of `endpoint`, or closes it if that has been freed.
+    pub fn connect(&mut self, endpoint: u32, name: Name, socket: OwnedFd) -> Result<(), StartError> {
+        let Some(line) = self.lines.get_mut(&endpoint) else { return Ok(()) };
+        let agent = line.agents.iter_mut().find(|(topic, _)| *topic == Topic::Tcp);
+        agent
+            .zip(line.directory.resolve(name))
+            .map_or(Ok(()), |((_, agent), peer)| agent.stream(peer, socket))
+    }
+
+    pub fn tick(&mut self) -> Option<Duration> {
+        self.lines.values_mut().flat_map(|line| &mut line.agents).filter_map(|(_, agent)| agent.tick()).min()
     }
 
     pub fn lose(&mut self, rank: Rank) {

@@ -1,1 +1,29 @@
 //! What the drivers that use sockets share.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `outbox`, `pace` | Where frames are built, and when they leave |
+//! | `router` | Giving each peer to the driver that reaches it |
+//! | `interfaces` | The addresses that this host offers to others |
+//! | `system` | Buffers, and moving spans through sockets |
+
+mod interfaces;
+mod outbox;
+mod pace;
+mod router;
+pub(crate) mod system;
+
+pub(crate) use interfaces::Interfaces;
+pub(crate) use outbox::Outbox;
+pub(crate) use pace::Pace;
+pub(crate) use router::Router;
+
+use std::time::{Duration, Instant};
+
+/// Naps until `is_done`, for at most `limit`.
+pub(crate) fn linger(limit: Duration, mut is_done: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !is_done() && start.elapsed() < limit {
+        std::thread::sleep((start.elapsed() / 4).clamp(Duration::from_micros(50), Duration::from_millis(10)));
+    }
+}

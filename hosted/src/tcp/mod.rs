@@ -1,1 +1,356 @@
 //! The TCP driver.
+//!
+//! Two endpoints have one connection, made when either first needs it (`agent`). It carries chunks (`wire`)
+//! of either lane's frames, and of the data of long puts and gets. The endpoint reads (`watch`, `receiver`);
+//! it and the service thread write (`link`, `sender`).
+
+mod agent;
+mod inbox;
+mod link;
+mod receiver;
+mod sender;
+mod watch;
+mod wire;
+
+use crate::diagnostic::report;
+use crate::error::{Doing, StartError};
+use crate::mesh::{Mailbox, Port, Topic, lock};
+use crate::network::{linger, system};
+use crate::transports::PAYLOAD_BYTES_MAX;
+use agent::{News, TcpAgent};
+use amring_core::driver::{
+    Batch, Consumed, Event, Lane, Local, Offload, RegionId, Transfer, Transport, Window, frame_bytes_max,
+};
+use amring_core::{Capabilities, Error, Fault, Features, Peer, Span};
+use link::{Link, Shared};
+use receiver::Receiver;
+use sender::Bulk;
+use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+use watch::Watch;
+use wire::Extent;
+
+pub(crate) const CAPABILITIES: Capabilities =
+    Capabilities { name: "tcp", payload_bytes_max: PAYLOAD_BYTES_MAX, features: Features::OFFLOAD };
+
+/// Shorter puts and gets go as frames, which share system calls.
+const OFFLOAD_BYTES_MIN: usize = 32 << 10;
+/// The most rounds for which a lost peer's last frames are still offered.
+const LAST_ROUNDS: u32 = 4096;
+/// The core sees no progress in the data of a transfer, so the driver keeps it awake this long after some.
+const WAKEFUL_FOR: Duration = Duration::from_micros(200);
+
+pub(crate) fn probe() -> Result<(), StartError> {
+    let listener =
+        TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).or_else(|_| TcpListener::bind((Ipv6Addr::LOCALHOST, 0)));
+    listener.doing("listen on loopback").map(drop)
+}
+
+struct Connection {
+    link: Link,
+    receiver: Box<Receiver>,
+    /// Whether it is in the driver's lists of that name.
+    is_visited: bool,
+    is_unwritten: bool,
+    is_watched: bool,
+}
+
+enum Slot {
+    Unknown,
+    Asked,
+    Connected(Box<Connection>),
+    /// The core's closed windows still point into the link's outboxes.
+    Lost {
+        _link: Option<Link>,
+    },
+}
+
+impl Slot {
+    #[inline]
+    fn connection(&mut self) -> Option<&mut Connection> {
+        if let Self::Connected(connection) = self { Some(connection) } else { None }
+    }
+}
+
+pub(crate) struct Tcp {
+    slots: Vec<Slot>,
+    /// The peers that this round has yet to visit, last first, and those that the next has to.
+    visited: Vec<Peer>,
+    left_over: Vec<Peer>,
+    is_in_round: bool,
+    /// The peers for which frames are held, or the socket was full.
+    unwritten: Vec<Peer>,
+    /// Lost peers that are yet to be reported, each with its remaining rounds.
+    dying: Vec<(Peer, u32)>,
+    watch: Watch,
+    moved_bulk_at: Option<Instant>,
+    news: Arc<Mailbox<News>>,
+    shared: Arc<Shared>,
+}
+
+impl Tcp {
+    pub fn new(port: &Port) -> Self {
+        let shared = Arc::new(Shared::new(port.clone()));
+        let news = Arc::new(Mailbox::new(port.waiter.waker.clone()));
+        port.serve(Topic::Tcp, Box::new(TcpAgent::new(&shared, news.clone())));
+        let peers = port.peers_max() as usize;
+        Self {
+            slots: (0..peers).map(|_| Slot::Unknown).collect(),
+            visited: Vec::with_capacity(peers),
+            left_over: Vec::with_capacity(peers),
+            is_in_round: false,
+            unwritten: Vec::with_capacity(peers),
+            dying: Vec::new(),
+            watch: Watch::new(port.waiter.clone()),
+            moved_bulk_at: None,
+            news,
+            shared,
+        }
+    }
+
+    /// Runs `work` on the peer's link, asking for one if there is none. Its first result says whether it
+    /// has left something unwritten.
+    fn write<T>(&mut self, peer: Peer, work: impl FnOnce(&Link, &Shared) -> (bool, T)) -> Option<T> {
+        let slot = &mut self.slots[peer.index()];
+        if matches!(slot, Slot::Unknown) {
+            *slot = Slot::Asked;
+            self.shared.port.send(peer, agent::wanted());
+        }
+        let connection = slot.connection()?;
+        let (is_unwritten, result) = work(&connection.link, &self.shared);
+        if is_unwritten && !std::mem::replace(&mut connection.is_unwritten, true) {
+            self.unwritten.push(peer);
+        }
+        Some(result)
+    }
+
+    /// Writes what is due; or, if the endpoint is about to sleep, everything.
+    fn write_held(&mut self, everything: bool) {
+        self.unwritten.retain(|peer| {
+            let Some(connection) = self.slots[peer.index()].connection() else { return false };
+            connection.is_unwritten = connection.link.poll(everything, &self.shared);
+            connection.is_unwritten
+        });
+    }
+
+    #[cold]
+    fn take_news(&mut self) {
+        for news in self.news.take() {
+            match news {
+                News::Connected(peer, link, receiver) => match &mut self.slots[peer.index()] {
+                    slot @ (Slot::Unknown | Slot::Asked) => {
+                        let connection = Connection {
+                            link,
+                            receiver,
+                            is_visited: false,
+                            is_unwritten: false,
+                            is_watched: true,
+                        };
+                        *slot = Slot::Connected(Box::new(connection));
+                        self.watch.count();
+                    }
+                    _ => self.shared.port.waiter.remove(&receiver.socket),
+                },
+                News::Lost(peer) => self.dying.push((peer, LAST_ROUNDS)),
+            }
+        }
+    }
+
+    fn begin_round(&mut self) {
+        if self.news.has_mail() {
+            self.take_news();
+        }
+        self.write_held(false);
+        let mut visit = |peer: Peer, may_read| {
+            if let Some(connection) = self.slots.get_mut(peer.index()).and_then(Slot::connection)
+                && !std::mem::replace(&mut connection.is_visited, true)
+            {
+                connection.receiver.begin_round(may_read && connection.is_watched);
+                self.visited.push(peer);
+            }
+        };
+        self.watch.look(|peer| visit(peer, true));
+        self.dying.iter().for_each(|&(peer, _)| visit(peer, true));
+        self.left_over.drain(..).for_each(|peer| visit(peer, false));
+    }
+
+    /// Acts on what the visit to a peer has shown.
+    fn end_visit(&mut self, peer: Peer) {
+        let Some(connection) = self.slots[peer.index()].connection() else { return };
+        let signs = std::mem::take(&mut connection.receiver.signs);
+        connection.is_visited = false;
+        self.left_over.extend(connection.receiver.has_frames().then_some(peer));
+        if !signs.has_moved {
+            self.dying.iter_mut().filter(|(dying, _)| *dying == peer).for_each(|(_, rounds)| *rounds = 0);
+        } else if connection.is_watched {
+            self.watch.credit(peer, &connection.receiver.socket);
+        }
+        if signs.has_moved && connection.receiver.expects_bulk {
+            self.moved_bulk_at = Some(Instant::now());
+        }
+        // Whether that is a death, an endpoint's end or a fault of the network is for the mesh to find.
+        if signs.has_ended && std::mem::take(&mut connection.is_watched) {
+            self.watch.remove(peer, &connection.receiver.socket);
+            connection.link.lock().sender.close();
+            self.shared.port.send(peer, agent::ended());
+        }
+        if signs.owes {
+            self.write(peer, |link, shared| (!link.pump(&mut link.lock(), shared), ()));
+        }
+    }
+
+    /// Gives a loss whose time has come.
+    #[cold]
+    fn bury(&mut self) -> Option<Event> {
+        let is_due = |(peer, rounds): &mut (Peer, u32)| {
+            *rounds = rounds.saturating_sub(1);
+            *rounds == 0 || self.slots[peer.index()].connection().is_none()
+        };
+        let index = self.dying.iter_mut().position(is_due)?;
+        let (peer, _) = self.dying.remove(index);
+        self.disconnect(peer);
+        Some(Event::Lost(peer))
+    }
+
+    fn disconnect(&mut self, peer: Peer) {
+        let slot = &mut self.slots[peer.index()];
+        let link = match std::mem::replace(slot, Slot::Unknown) {
+            Slot::Connected(connection) => {
+                if connection.is_watched {
+                    self.watch.remove(peer, &connection.receiver.socket);
+                }
+                connection.link.lock().sender.close();
+                Some(connection.link)
+            }
+            Slot::Lost { _link } => _link,
+            Slot::Unknown | Slot::Asked => None,
+        };
+        *slot = Slot::Lost { _link: link };
+    }
+
+    /// The peer's stream is not made of chunks.
+    #[cold]
+    fn refuse(&mut self, peer: Peer) {
+        self.cut_off(peer);
+        self.dying.push((peer, 0));
+    }
+}
+
+// SAFETY: windows lie in a link's outboxes, which are kept until the driver is dropped, and batches in a
+// receiver's inboxes, which change only after their release; `Inbox::settle` aligns them. A lent span is
+// used under the link's lock or by the receiver, and not after `Sender::close`; a region under its own lock.
+#[allow(unsafe_code)]
+unsafe impl Transport for Tcp {
+    fn capabilities(&self, _peer: Peer) -> Capabilities {
+        CAPABILITIES
+    }
+
+    fn lend(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut Window) -> bool {
+        self.write(peer, |link, shared| link.lend(lane, frame_bytes_max(payload_bytes), window, shared))
+            .unwrap_or(false)
+    }
+
+    fn notify(&mut self, peer: Peer, lane: Lane, window: &mut Window) {
+        self.write(peer, |link, shared| (link.notify(lane, window, shared), ()));
+    }
+
+    fn receive(&mut self) -> Option<Event> {
+        if !std::mem::replace(&mut self.is_in_round, true) {
+            self.begin_round();
+        }
+        while let Some(&peer) = self.visited.last() {
+            let connection = self.slots[peer.index()].connection();
+            match connection.map(|connection| connection.receiver.next(&connection.link, &self.shared)) {
+                Some(Ok(Some(event))) => return Some(event),
+                Some(Err(_)) => self.refuse(peer),
+                _ => self.end_visit(peer),
+            }
+            self.visited.pop();
+        }
+        let loss = if self.dying.is_empty() { None } else { self.bury() };
+        self.is_in_round = loss.is_some();
+        loss
+    }
+
+    fn release(&mut self, batch: &Batch, consumed: Consumed) {
+        if let Some(connection) = self.slots[batch.peer.index()].connection()
+            && connection.receiver.release(batch, consumed.bytes, &connection.link).is_err()
+        {
+            self.refuse(batch.peer);
+        }
+    }
+
+    fn cut_off(&mut self, peer: Peer) {
+        let port = &self.shared.port;
+        report(port.me().rank, Fault::BadFrame(port.name(peer).rank));
+        port.cut_off(peer);
+        self.disconnect(peer);
+    }
+
+    fn arm(&mut self) -> Option<u64> {
+        while let Some(peer) = self.visited.pop() {
+            self.end_visit(peer);
+            self.left_over.extend((!self.left_over.contains(&peer)).then_some(peer));
+        }
+        self.is_in_round = false;
+        self.write_held(true);
+        let is_wakeful = self.moved_bulk_at.is_some_and(|moved| moved.elapsed() < WAKEFUL_FOR);
+        (is_wakeful || !self.dying.is_empty() || !self.watch.rest()).then_some(0)
+    }
+
+    fn expose(&mut self, region: RegionId, memory: Span) -> Result<(), Error> {
+        lock(&self.shared.regions).0.insert(region, memory);
+        Ok(())
+    }
+
+    fn conceal(&mut self, region: RegionId) {
+        lock(&self.shared.regions).0.remove(&region);
+    }
+
+    fn offload(&mut self, transfer: &Transfer) -> Offload {
+        let &Transfer { ticket, peer, is_put, region, offset, local: Local::Lent(local) } = transfer else {
+            return Offload::Declined;
+        };
+        if local.len() < OFFLOAD_BYTES_MIN {
+            return Offload::Declined;
+        }
+        let bulk = Bulk {
+            ticket,
+            is_put,
+            remote: Extent { region, offset, len: local.len() as u64 },
+            local,
+            moved: 0,
+        };
+        let started = self.write(peer, |link, shared| {
+            let mut writing = link.lock();
+            let started = writing.sender.start(bulk);
+            (started && !link.pump(&mut writing, shared), started)
+        });
+        if started == Some(true) { Offload::Started } else { Offload::Full }
+    }
+}
+
+impl Drop for Tcp {
+    /// Delivers what was accepted. A forked child only closes its copies of the sockets.
+    fn drop(&mut self) {
+        if self.shared.port.is_forked() {
+            return;
+        }
+        self.shared.is_closing.store(true, Ordering::SeqCst);
+        let mut open: Vec<_> = self.slots.iter_mut().filter_map(Slot::connection).collect();
+        linger(self.shared.port.linger(), || {
+            open.retain(|connection| {
+                let sender = &mut connection.link.lock().sender;
+                let is_done = sender.pump() && sender.socket.as_ref().is_none_or(system::has_delivered);
+                if is_done {
+                    sender.close();
+                }
+                !is_done
+            });
+            open.is_empty()
+        });
+        open.iter().for_each(|connection| connection.link.lock().sender.close());
+    }
+}

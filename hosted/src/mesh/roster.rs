@@ -1,0 +1,147 @@
+//! Where each rank of the job is, which rank 0 works out at start-up and tells the others.
+
+use crate::TransportChoice;
+use amring_core::Rank;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// What neighbouring ranks often have in common.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Seat {
+    /// Ranks under one kernel compete for its cores.
+    pub kernel: u32,
+    /// Ranks on one host, and in one network namespace there, reach each other's local sockets.
+    pub host: u32,
+    pub has_shm: u32,
+}
+
+/// Consecutive ranks with the same seat. It begins where the one before it ends.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Run {
+    end: u32,
+    seat: Seat,
+}
+
+pub(super) fn runs(seats: &[Seat]) -> Vec<Run> {
+    let mut end = 0;
+    let runs = seats.chunk_by(Seat::eq).map(|seats| {
+        end += seats.len() as u32;
+        Run { end, seat: seats[0] }
+    });
+    runs.collect()
+}
+
+pub(crate) struct Roster {
+    me: Rank,
+    runs: Vec<Run>,
+    choice: TransportChoice,
+}
+
+impl Roster {
+    /// `None` unless the runs are those of a job of `size`.
+    pub(super) fn new(me: Rank, size: u32, runs: Vec<Run>, choice: TransportChoice) -> Option<Self> {
+        let is_sound = runs.is_sorted_by_key(|run| run.end) && runs.last()?.end == size;
+        is_sound.then_some(Self { me, runs, choice })
+    }
+
+    /// The roster of a job of one rank, with no launcher.
+    pub(super) fn alone() -> Self {
+        let runs = runs(&[Seat { kernel: 0, host: 0, has_shm: 1 }]);
+        Self { me: Rank(0), runs, choice: TransportChoice::Auto }
+    }
+
+    pub(super) fn me(&self) -> Rank {
+        self.me
+    }
+
+    pub(super) fn size(&self) -> u32 {
+        self.runs.last().map_or(0, |run| run.end)
+    }
+
+    fn seat(&self, rank: Rank) -> Seat {
+        self.runs[self.runs.partition_point(|run| run.end <= rank.0)].seat
+    }
+
+    /// The ranks whose seats pass `test`.
+    fn ranks(&self, test: impl Fn(Seat) -> bool) -> impl Iterator<Item = Rank> {
+        let starts = std::iter::once(0).chain(self.runs.iter().map(|run| run.end));
+        starts
+            .zip(&self.runs)
+            .filter(move |(_, run)| test(run.seat))
+            .flat_map(|(start, run)| start..run.end)
+            .map(Rank)
+    }
+
+    /// How many ranks compete with this one for cores, itself included.
+    pub fn local_ranks(&self) -> u32 {
+        let kernel = self.seat(self.me).kernel;
+        self.ranks(|seat| seat.kernel == kernel).count() as u32
+    }
+
+    pub(super) fn is_near(&self, rank: Rank) -> bool {
+        self.seat(rank).host == self.seat(self.me).host
+    }
+
+    /// A rank that local sockets do not reach, if the job has one.
+    pub fn far_rank(&self) -> Option<Rank> {
+        let host = self.seat(self.me).host;
+        self.ranks(|seat| seat.host != host).next()
+    }
+
+    /// Whether shared memory carries the traffic between this rank and `rank`, which may be itself.
+    pub fn shares_memory(&self, rank: Rank) -> bool {
+        let is_able = self.is_near(rank) && self.seat(rank).has_shm & self.seat(self.me).has_shm != 0;
+        match self.choice {
+            TransportChoice::Shm => true,
+            TransportChoice::Auto => is_able,
+            _ => is_able && rank == self.me,
+        }
+    }
+
+    pub fn shares_memory_with_others(&self) -> bool {
+        let host = self.seat(self.me).host;
+        self.ranks(|seat| seat.host == host).any(|rank| rank != self.me && self.shares_memory(rank))
+    }
+
+    /// Whether no two ranks need another driver. Every rank has the same answer.
+    pub fn is_all_shared(&self) -> bool {
+        self.runs.iter().all(|run| self.shares_memory(Rank(run.end - 1)))
+            && (self.size() == 1 || self.shares_memory_with_others())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn roster(me: u32, hosts: &[u32], lacks_shm: Option<usize>, choice: TransportChoice) -> Roster {
+        let seat =
+            |(rank, &host)| Seat { kernel: host / 10, host, has_shm: (Some(rank) != lacks_shm).into() };
+        let seats: Vec<Seat> = hosts.iter().enumerate().map(seat).collect();
+        Roster::new(Rank(me), hosts.len() as u32, runs(&seats), choice).unwrap()
+    }
+
+    fn sharing(roster: &Roster) -> Vec<u32> {
+        (0..roster.size()).filter(|&rank| roster.shares_memory(Rank(rank))).collect()
+    }
+
+    #[test]
+    fn memory_is_shared_on_one_host_unless_another_transport_is_named() {
+        let hosts = [0, 0, 10, 1, 0, 0];
+        let auto = roster(1, &hosts, Some(4), TransportChoice::Auto);
+        assert_eq!((sharing(&auto), auto.local_ranks(), auto.far_rank()), (vec![0, 1, 5], 5, Some(Rank(2))));
+        assert_eq!(sharing(&roster(4, &hosts, Some(4), TransportChoice::Auto)), []);
+        assert_eq!(sharing(&roster(1, &hosts, None, TransportChoice::Tcp)), [1]);
+    }
+
+    #[test]
+    fn every_rank_agrees_on_whether_the_job_needs_a_network() {
+        for me in 0..3 {
+            assert!(roster(me, &[0, 0, 0], None, TransportChoice::Auto).is_all_shared());
+            assert!(!roster(me, &[0, 0, 0], None, TransportChoice::Tcp).is_all_shared());
+            assert!(!roster(me, &[0, 0, 0], Some(1), TransportChoice::Auto).is_all_shared());
+            assert!(!roster(me, &[0, 0, 1], None, TransportChoice::Auto).is_all_shared());
+        }
+    }
+}

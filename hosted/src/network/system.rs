@@ -1,0 +1,91 @@
+//! The network's system calls that have no safe wrapper. Spans go to the kernel as addresses, since a slice
+//! may not cover a segment.
+#![allow(unsafe_code)]
+
+use amring_core::Span;
+use rustix::io::Errno;
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+
+/// Zeroed, private memory, of which only the pages that are written cost anything.
+pub(crate) struct Pages(Span);
+
+impl Pages {
+    pub fn new(bytes: usize) -> io::Result<Self> {
+        let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
+        // SAFETY: the kernel chooses the address, and users of the span keep this value alive.
+        unsafe {
+            let start = mmap_anonymous(std::ptr::null_mut(), bytes, access, flags)?;
+            // Otherwise one short message may cost a huge page. A kernel that has none refuses.
+            let _ = madvise(start, bytes, Advice::LinuxNoHugepage);
+            Ok(Self(Span::new(start.cast(), bytes)))
+        }
+    }
+
+    #[inline]
+    pub fn span(&self) -> Span {
+        self.0
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole mapping, and nothing uses it any more.
+        let _ = unsafe { munmap(self.0.as_ptr().cast(), self.0.len()) };
+    }
+}
+
+fn part(start: *const u8, len: usize) -> libc::iovec {
+    libc::iovec { iov_base: start.cast_mut().cast(), iov_len: len }
+}
+
+fn message(parts: &mut [libc::iovec; 2]) -> libc::msghdr {
+    // SAFETY: all zeros is a message with no address, parts or control data.
+    let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
+    (message.msg_iov, message.msg_iovlen) = (parts.as_mut_ptr(), 2);
+    message
+}
+
+/// How many bytes a call moved: `None` if the socket was not ready.
+fn moved(result: isize) -> Result<Option<usize>, Errno> {
+    if let Ok(bytes) = usize::try_from(result) {
+        return Ok(Some(bytes));
+    }
+    match Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO) {
+        Errno::AGAIN | Errno::INTR | Errno::NOBUFS | Errno::NOMEM => Ok(None),
+        error => Err(error),
+    }
+}
+
+/// Writes as much of `head` and then `body` as the socket takes now.
+pub(crate) fn send(socket: BorrowedFd<'_>, head: &[u8], body: Span) -> Result<Option<usize>, Errno> {
+    let mut parts = [part(head.as_ptr(), head.len()), part(body.as_ptr(), body.len())];
+    // SAFETY: both parts are valid for their lengths, and are only read.
+    moved(unsafe { libc::sendmsg(socket.as_raw_fd(), &message(&mut parts), libc::MSG_NOSIGNAL) })
+}
+
+/// Reads what has arrived into `first` and then `second`. Zero bytes is the end of the stream.
+pub(crate) fn receive(socket: BorrowedFd<'_>, first: Span, second: Span) -> Result<Option<usize>, Errno> {
+    let mut parts = [first, second].map(|span| part(span.as_ptr(), span.len()));
+    // SAFETY: both spans are valid for their lengths.
+    moved(unsafe {
+        if first.is_empty() {
+            libc::recv(socket.as_raw_fd(), second.as_ptr().cast(), second.len(), 0)
+        } else {
+            libc::recvmsg(socket.as_raw_fd(), &mut message(&mut parts), 0)
+        }
+    })
+}
+
+/// Ends this side of a TCP connection, and says whether the other host has acknowledged all that was
+/// written, or never will. Closing before that can lose data: anything that then arrives resets the
+/// connection, and nothing is sent again.
+pub(crate) fn has_delivered(socket: impl AsFd) -> bool {
+    let _ = rustix::net::shutdown(&socket, rustix::net::Shutdown::Write);
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: this request writes one `int`.
+    let failed = unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) } != 0;
+    // The end of the stream counts as a byte, and a connection that was reset has no peer.
+    failed || bytes <= 1 || rustix::net::getpeername(socket).is_err()
+}

@@ -1,0 +1,103 @@
+//! Setting connections up, on the service thread.
+//!
+//! Of two endpoints, only the one with the lower name dials, so they have one connection even if both want
+//! it at once.
+
+use super::link::{Flusher, Link, Shared};
+use super::receiver::Receiver;
+use crate::diagnostic::report;
+use crate::error::StartError;
+use crate::mesh::{Agent, Mailbox, Note, Topic};
+use amring_core::{Name, Peer};
+use std::collections::HashSet;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+/// The sender wants a connection.
+const WANTED: u32 = 1;
+/// The sender's connection has ended. If the receiver's driver is still there, it was broken.
+const ENDED: u32 = 2;
+
+pub(super) fn wanted() -> Note {
+    Note::new(Topic::Tcp, &WANTED)
+}
+
+pub(super) fn ended() -> Note {
+    Note::new(Topic::Tcp, &ENDED)
+}
+
+/// What the agent tells the driver.
+pub(super) enum News {
+    Connected(Peer, Link, Box<Receiver>),
+    Lost(Peer),
+}
+
+pub(super) struct TcpAgent {
+    /// Gone once the driver is being dropped.
+    shared: Weak<Shared>,
+    news: Arc<Mailbox<News>>,
+    dialled: HashSet<Peer>,
+    links: usize,
+    flusher: Flusher,
+}
+
+impl TcpAgent {
+    pub fn new(shared: &Arc<Shared>, news: Arc<Mailbox<News>>) -> Self {
+        Self {
+            shared: Arc::downgrade(shared),
+            news,
+            dialled: HashSet::new(),
+            links: 0,
+            flusher: Flusher::default(),
+        }
+    }
+
+    fn driver(&self) -> Option<Arc<Shared>> {
+        self.shared.upgrade().filter(|shared| !shared.is_closing.load(std::sync::atomic::Ordering::SeqCst))
+    }
+}
+
+impl Agent for TcpAgent {
+    fn note(&mut self, from: Peer, note: Note) -> Result<Option<Note>, StartError> {
+        let Some(shared) = self.driver() else { return Ok(None) };
+        let (port, name @ Name { rank, .. }) = (&shared.port, shared.port.name(from));
+        match note.body() {
+            WANTED if name < port.me() => return Ok(Some(wanted())),
+            WANTED if self.dialled.insert(from) => port.dial(from),
+            WANTED => {}
+            ENDED if rank != port.me().rank => {
+                report(port.me().rank, format_args!("its TCP connection with rank {rank} has broken"));
+                port.cut_off(from);
+            }
+            ENDED => {
+                return Err(StartError::new("a connection between two endpoints of this rank has broken"));
+            }
+            _ => {
+                return Err(StartError::new(format!(
+                    "rank {rank} sent a note that the tcp driver does not know"
+                )));
+            }
+        }
+        Ok(None)
+    }
+
+    fn lost(&mut self, peer: Peer) {
+        self.news.post(News::Lost(peer));
+    }
+
+    fn stream(&mut self, peer: Peer, socket: OwnedFd) -> Result<(), StartError> {
+        let Some(shared) = self.driver() else { return Ok(()) };
+        let socket = Arc::new(socket);
+        self.links += 1;
+        self.flusher.reserve(self.links, &shared);
+        let (link, receiver) = (Link::new(socket.clone(), &shared)?, Receiver::new(peer, socket)?);
+        shared.port.waiter.add(&receiver.socket, peer.0.into())?;
+        self.news.post(News::Connected(peer, link, Box::new(receiver)));
+        Ok(())
+    }
+
+    fn tick(&mut self) -> Option<Duration> {
+        self.flusher.tick(&*self.driver()?)
+    }
+}

@@ -1,0 +1,183 @@
+//! What the endpoint and the service thread share of a connection, and which of them is to write next.
+//!
+//! The endpoint writes for as long as it keeps calling. Whenever it leaves something unwritten, it enlists
+//! the link with the service thread, which looks at each tick whether it has to take over.
+
+use super::sender::Sender;
+use super::wire::Regions;
+use crate::error::StartError;
+use crate::mesh::{Port, lock};
+use crate::network::Pace;
+use amring_core::driver::{Lane, Window};
+use rustix::event::epoll::EventFlags;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+/// What the service thread waits for on a link's behalf.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Duty {
+    None,
+    Tick,
+    Room,
+}
+
+pub(super) struct Writing {
+    pub sender: Sender,
+    duty: Duty,
+    /// The endpoint has tried to write since the last tick, and so will probably try again.
+    is_attended: bool,
+}
+
+/// The links that have been enlisted since the service thread last looked.
+#[derive(Default)]
+struct Enlisted {
+    links: Vec<Link>,
+    is_ticking: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Link(Arc<Mutex<Writing>>);
+
+/// What all of a driver's links share.
+pub(super) struct Shared {
+    pub port: Port,
+    pub regions: Arc<Mutex<Regions>>,
+    /// The driver is being dropped.
+    pub is_closing: AtomicBool,
+    enlisted: Mutex<Enlisted>,
+}
+
+impl Shared {
+    pub fn new(port: Port) -> Self {
+        Self { port, regions: Arc::default(), is_closing: AtomicBool::new(false), enlisted: Mutex::default() }
+    }
+}
+
+impl Link {
+    pub fn new(socket: Arc<OwnedFd>, shared: &Shared) -> Result<Self, StartError> {
+        let sender = Sender::new(socket, shared.regions.clone(), shared.port.waiter.waker.clone())?;
+        Ok(Self(Arc::new(Mutex::new(Writing { sender, duty: Duty::None, is_attended: false }))))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Writing> {
+        lock(&self.0)
+    }
+
+    /// Writes, on the endpoint's thread. False if something is left.
+    pub fn pump(&self, writing: &mut Writing, shared: &Shared) -> bool {
+        writing.is_attended = !writing.sender.pump();
+        if writing.is_attended {
+            self.enlist(writing, shared);
+        }
+        !writing.is_attended
+    }
+
+    /// Writes only if there is no room otherwise. Returns whether something is left, and whether it lent.
+    pub fn lend(&self, lane: Lane, bytes: usize, window: &mut Window, shared: &Shared) -> (bool, bool) {
+        let mut writing = self.lock();
+        if writing.sender.lend(lane, bytes, window) {
+            return (false, true);
+        }
+        let is_written = self.pump(&mut writing, shared);
+        let is_lent = writing.sender.lend(lane, bytes, window);
+        if !is_lent && !is_written {
+            writing.sender.refuse();
+        }
+        (!is_written, is_lent)
+    }
+
+    /// Sends the frame that was just published, or begins to hold. True if something is left.
+    pub fn notify(&self, lane: Lane, window: &mut Window, shared: &Shared) -> bool {
+        let mut writing = self.lock();
+        if writing.sender.pace.hold() {
+            self.enlist(&mut writing, shared);
+            return true;
+        }
+        let is_written = self.pump(&mut writing, shared);
+        writing.sender.pace.sent();
+        // This takes an empty outbox back to its start.
+        writing.sender.lend(lane, 0, window);
+        !is_written
+    }
+
+    /// Writes what is due, or `everything`. True if something is left.
+    pub fn poll(&self, everything: bool, shared: &Shared) -> bool {
+        let mut writing = self.lock();
+        if everything {
+            writing.sender.pace.end_hold();
+        }
+        let waiting = writing.sender.waiting_bytes();
+        let is_written = writing.sender.pace.poll(waiting) && self.pump(&mut writing, shared);
+        writing.is_attended &= !everything;
+        !is_written || writing.sender.pace.is_holding()
+    }
+
+    fn enlist(&self, writing: &mut Writing, shared: &Shared) {
+        let before = std::mem::replace(&mut writing.duty, Duty::Tick);
+        if before != Duty::Tick {
+            let mut enlisted = lock(&shared.enlisted);
+            enlisted.links.extend((before == Duty::None).then(|| self.clone()));
+            if !std::mem::replace(&mut enlisted.is_ticking, true) {
+                drop(enlisted);
+                shared.port.wake_service();
+            }
+        }
+    }
+
+    /// The service thread's turn, which `is_due` unless something else woke it.
+    fn serve(&self, is_due: bool, port: &Port) -> Duty {
+        let Ok(mut writing) = self.0.try_lock() else { return Duty::Tick };
+        if writing.duty == Duty::Tick && !is_due {
+            return Duty::Tick;
+        }
+        let (has_held, is_attended) = (writing.sender.pace.tick(), std::mem::take(&mut writing.is_attended));
+        let is_written = (has_held || !is_attended) && writing.sender.pump();
+        let watch = |socket: &Arc<OwnedFd>| port.tick_when(socket, EventFlags::OUT).is_ok();
+        writing.duty = match &writing.sender.socket {
+            None => Duty::None,
+            _ if has_held || is_attended => Duty::Tick,
+            _ if is_written => Duty::None,
+            Some(socket) if watch(socket) => Duty::Room,
+            Some(_) => Duty::Tick,
+        };
+        writing.duty
+    }
+}
+
+/// The service thread's side.
+#[derive(Default)]
+pub(super) struct Flusher {
+    links: Vec<Link>,
+    next_tick: Option<Instant>,
+}
+
+impl Flusher {
+    /// Makes room for this many links, so that enlisting one never allocates.
+    pub fn reserve(&mut self, links: usize, shared: &Shared) {
+        self.links.reserve(links);
+        lock(&shared.enlisted).links.reserve(links);
+    }
+
+    pub fn tick(&mut self, shared: &Shared) -> Option<Duration> {
+        let mut enlisted = lock(&shared.enlisted);
+        self.links.append(&mut enlisted.links);
+        enlisted.is_ticking = false;
+        drop(enlisted);
+        let mut needs_tick = false;
+        let is_due = self.next_tick.take_if(|next| *next <= Instant::now()).is_some();
+        self.links.retain(|link| {
+            let duty = link.serve(is_due, &shared.port);
+            needs_tick |= duty == Duty::Tick;
+            duty != Duty::None
+        });
+        if !needs_tick {
+            self.next_tick = None;
+            return None;
+        }
+        lock(&shared.enlisted).is_ticking = true;
+        let now = Instant::now();
+        Some(self.next_tick.get_or_insert(now + Pace::TICK).saturating_duration_since(now))
+    }
+}
