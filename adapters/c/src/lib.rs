@@ -1,1 +1,21 @@
-//! amring's C interface.
+//! `libamring`: the entry points behind the headers in `include/`, each a translation onto the Rust API.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `boundary`, `callback` | C's pointers and functions as Rust values, and ending the job on misuse |
+//! | `gate` | One caller at a time at the endpoint, and waiting |
+//! | `process`, `exit` | Joining the job, and leaving it |
+//! | `gex` | GASNet-EX |
+//! | `tools` | The functions of `gasnet_tools.h` |
+//!
+//! An entry point trusts its caller's pointers as far as the specification does, and checks the rest. All
+//! are `extern "C"`, so a panic aborts the process and never unwinds into C.
+#![allow(unsafe_code)]
+
+mod boundary;
+mod callback;
+mod exit;
+mod gate;
+mod gex;
+mod process;
+mod tools;

@@ -1,0 +1,153 @@
+//! Atomic domains. The core's atomics agree with each other everywhere, so a domain only checks its calls.
+
+use super::client::Object;
+use super::event::{Category, Handle};
+use super::issuer::{Form, Issuer};
+use super::team::Tm;
+use super::{Flags, RANK_IS_JOBRANK, segment};
+use crate::boundary::{Buffer, Call};
+use amring::{Atomic, Number};
+use std::ffi::c_int;
+
+/// The places of the `GEX_OP_` bits. A fetching form is `FETCHING` places above its plain one.
+pub mod op {
+    pub const AND: u32 = 0;
+    pub const OR: u32 = 1;
+    pub const XOR: u32 = 2;
+    pub const ADD: u32 = 3;
+    pub const SUB: u32 = 4;
+    pub const MULT: u32 = 5;
+    pub const MIN: u32 = 6;
+    pub const MAX: u32 = 7;
+    pub const INC: u32 = 8;
+    pub const DEC: u32 = 9;
+    pub const SET: u32 = 10;
+    pub const CAS: u32 = 11;
+    pub const FETCHING: u32 = 15;
+    pub const GET: u32 = 27;
+    pub const USER: u32 = 30;
+}
+
+/// A number type that has a `GEX_DT_` bit.
+pub trait Datatype: Number {
+    const BIT: u32;
+    const ONE: Self;
+}
+
+/// `struct amring_gex_ad`, whose fields the header reads.
+#[repr(C)]
+struct Domain {
+    object: Object,
+    tm: Tm,
+    datatype: u32,
+    operations: u32,
+    flags: Flags,
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_AD_Create(
+    domain: crate::boundary::Out<Box<Domain>>,
+    tm: Tm,
+    datatype: u32,
+    operations: u32,
+    flags: Flags,
+) {
+    let call = Call::new(c"gex_AD_Create");
+    tm.team(call);
+    let plain = (2 << op::CAS) - (1 << if datatype < f32::BIT { op::AND } else { op::ADD });
+    if !datatype.is_power_of_two() || datatype > f64::BIT {
+        call.fail(format_args!("{datatype:#x} is not a built-in data type"));
+    } else if operations == 0 || operations & !(plain | plain << op::FETCHING | 1 << op::GET) != 0 {
+        call.fail(format_args!("{operations:#x} is not a set of atomic operations on that type"));
+    }
+    domain.set(Box::new(Domain { object: Object::new(), tm, datatype, operations, flags }));
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_AD_Destroy(domain: Option<Box<Domain>>) {
+    drop(domain);
+}
+
+/// An operation's own arguments.
+struct Update<T> {
+    old: Buffer,
+    rank: u32,
+    address: usize,
+    opcode: u32,
+    operands: (T, T),
+}
+
+#[inline(always)]
+fn start<T: Datatype>(
+    call: Call,
+    form: Form,
+    domain: Option<&Domain>,
+    update: Update<T>,
+    flags: Flags,
+) -> Handle {
+    let Update { old, rank, address, opcode, operands: (first, second) } = update;
+    let fits = |domain: &&Domain| {
+        domain.datatype == T::BIT && domain.operations & opcode != 0 && opcode.is_power_of_two()
+    };
+    let domain =
+        call.check(domain.filter(fits).ok_or("the domain was not created for this type and operation"));
+    let tm = if flags & RANK_IS_JOBRANK == 0 { domain.tm } else { Tm::WORLD };
+    let at = segment::range(call, tm.job_rank(call, rank), address, size_of::<T>());
+    let place = opcode.trailing_zeros();
+    let (place, old) = place
+        .checked_sub(op::FETCHING)
+        .map_or((place, old.span(0)), |place| (place, old.span(size_of::<T>())));
+    let atomic = match place {
+        op::AND => Atomic::And(first),
+        op::OR => Atomic::Or(first),
+        op::XOR => Atomic::Xor(first),
+        op::ADD => Atomic::Add(first),
+        op::SUB => Atomic::Subtract(first),
+        op::MULT => Atomic::Multiply(first),
+        op::MIN => Atomic::Min(first),
+        op::MAX => Atomic::Max(first),
+        op::INC => Atomic::Add(T::ONE),
+        op::DEC => Atomic::Subtract(T::ONE),
+        op::SET => Atomic::Swap(first),
+        op::CAS => Atomic::CompareSwap { expected: first, new: second },
+        _ => Atomic::Get,
+    };
+    let category = match opcode.trailing_zeros() {
+        op::SET => Category::Put,
+        op::GET => Category::Get,
+        _ => Category::Other,
+    };
+    let mut issuer = Issuer::new(call, form, category, flags);
+    issuer.start(|endpoint, track| endpoint.try_atomic(at, atomic, old, track));
+    issuer.finish()
+}
+
+macro_rules! datatypes {
+    ($($number:ty, $place:literal, $explicit:ident, $implicit:ident;)*) => {$(
+        impl Datatype for $number {
+            const BIT: u32 = 1 << $place;
+            const ONE: Self = 1 as Self;
+        }
+        datatypes!($number, $explicit, Explicit, Handle, |handle| handle);
+        datatypes!($number, $implicit, Implicit, c_int, |handle| c_int::from(handle != Handle::DONE));
+    )*};
+    ($number:ty, $name:ident, $form:ident, $result:ty, $convert:expr) => {
+        #[unsafe(no_mangle)]
+        extern "C" fn $name(
+            domain: Option<&Domain>, old: Buffer, rank: u32, address: usize,
+            opcode: u32, first: $number, second: $number, flags: Flags,
+        ) -> $result {
+            let update = Update { old, rank, address, opcode, operands: (first, second) };
+            ($convert)(start(Call::named(concat!(stringify!($name), "\0")), Form::$form, domain, update, flags))
+        }
+    };
+}
+
+datatypes! {
+    i32, 0, gex_AD_OpNB_I32, gex_AD_OpNBI_I32;
+    u32, 1, gex_AD_OpNB_U32, gex_AD_OpNBI_U32;
+    i64, 2, gex_AD_OpNB_I64, gex_AD_OpNBI_I64;
+    u64, 3, gex_AD_OpNB_U64, gex_AD_OpNBI_U64;
+    f32, 4, gex_AD_OpNB_FLT, gex_AD_OpNBI_FLT;
+    f64, 5, gex_AD_OpNB_DBL, gex_AD_OpNBI_DBL;
+}

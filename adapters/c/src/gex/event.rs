@@ -1,0 +1,266 @@
+//! Events, and each thread's implicit one.
+//!
+//! A client may hold any number of events, but the core has a fixed number of counters. So an event is a
+//! tally for each category, and an operation borrows a counter only while it is in flight; the counter's
+//! callback lowers the tally. Tallies change only inside the gate, and can be read from anywhere.
+
+use super::collective::Reducer;
+use super::{ERR_NOT_READY, Flags, OK};
+use crate::boundary::{Array, Call};
+use crate::gate;
+use amring::{Counter, Endpoint, State};
+use std::cell::Cell;
+use std::ffi::c_int;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+/// The place of a `GEX_EC_` bit.
+#[derive(Clone, Copy)]
+pub enum Category {
+    Put,
+    Source,
+    Get,
+    Other,
+}
+
+/// Every category's bit. A handle keeps such a mask below the event's address.
+const ALL: usize = 15;
+
+#[derive(Default)]
+#[repr(align(16))]
+pub struct Event {
+    tallies: [AtomicU32; 4],
+    /// Events are never freed, so a handle that was consumed can be told from one that was not.
+    spare: AtomicBool,
+    pub reducer: Mutex<Option<Reducer>>,
+}
+
+impl Event {
+    #[inline]
+    fn is_done(&self, mask: usize) -> bool {
+        self.tallies
+            .iter()
+            .enumerate()
+            .all(|(place, tally)| mask >> place & 1 == 0 || tally.load(Acquire) == 0)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Loan {
+    counter: Counter,
+    index: usize,
+}
+
+/// What the counters' callbacks reach.
+#[derive(Default)]
+struct Loans {
+    tallies: Vec<Option<&'static AtomicU32>>,
+    free: Vec<Loan>,
+}
+
+pub struct Events {
+    /// For the next operation's completion, and for its source. One that is done at once costs nothing.
+    next: [Loan; 2],
+    loans: State<Loans>,
+    spare: Vec<&'static Event>,
+}
+
+fn borrow(call: Call, endpoint: &mut Endpoint, loans: State<Loans>) -> Loan {
+    endpoint[loans].free.pop().unwrap_or_else(|| {
+        let loan = Loan { counter: call.check(endpoint.counter()), index: endpoint[loans].tallies.len() };
+        endpoint[loans].tallies.push(None);
+        call.check(endpoint.on_zero(loan.counter, loans, move |loans, result| {
+            Call::new(c"an operation in flight").check(result);
+            if let Some(tally) = loans.tallies[loan.index].take() {
+                tally.store(tally.load(Relaxed) - 1, Release);
+                loans.free.push(loan);
+            }
+        }));
+        loan
+    })
+}
+
+impl Events {
+    pub fn new(call: Call, endpoint: &mut Endpoint) -> Self {
+        let loans = call.check(endpoint.store(Loans::default()));
+        Self { next: [(); 2].map(|()| borrow(call, endpoint, loans)), loans, spare: Vec::new() }
+    }
+
+    /// The counters for the next operation's completion and source.
+    #[inline(always)]
+    pub fn counters(&self) -> [Counter; 2] {
+        [self.next[0].counter, self.next[1].counter]
+    }
+
+    /// Has `event` stand for those of [`counters`](Self::counters) that an operation has just raised.
+    pub fn bind(&mut self, call: Call, endpoint: &mut Endpoint, event: &'static Event, category: Category) {
+        for (loan, category) in self.next.iter_mut().zip([category, Category::Source]) {
+            if endpoint.test(loan.counter).is_none() {
+                let tally = &event.tallies[category as usize];
+                tally.store(tally.load(Relaxed) + 1, Relaxed);
+                endpoint[self.loans].tallies[loan.index] = Some(tally);
+                *loan = borrow(call, endpoint, self.loans);
+            }
+        }
+    }
+
+    pub fn take(&mut self) -> &'static Event {
+        let event = self.spare.pop().unwrap_or_else(|| Box::leak(Box::default()));
+        event.spare.store(false, Relaxed);
+        event
+    }
+
+    /// The event that this thread's NBI operations join.
+    pub fn implicit(&mut self) -> &'static Event {
+        IMPLICIT.with(|own| {
+            own.region.get().or(own.event.get()).unwrap_or_else(|| {
+                let event = self.take();
+                own.event.set(Some(event));
+                event
+            })
+        })
+    }
+}
+
+struct Implicit {
+    event: Cell<Option<&'static Event>>,
+    region: Cell<Option<&'static Event>>,
+}
+
+thread_local!(static IMPLICIT: Implicit = const { Implicit { event: Cell::new(None), region: Cell::new(None) } });
+
+/// `gex_Event_t`. A root is an event's address; a leaf adds the mask of its categories.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Handle(*const Event);
+
+impl Handle {
+    pub const DONE: Self = Self(std::ptr::null());
+    pub const NO_OP: Self = Self(std::ptr::without_provenance(1));
+
+    #[inline(always)]
+    pub fn root(event: Option<&'static Event>) -> Self {
+        event.map_or(Self::DONE, |event| Self(event))
+    }
+
+    pub fn leaf(self, mask: usize) -> Self {
+        if self == Self::DONE { self } else { Self(self.0.map_addr(|address| address | mask & ALL)) }
+    }
+
+    fn is_root(self) -> bool {
+        self.0.addr() & ALL == 0
+    }
+
+    #[inline]
+    fn event(self, call: Call) -> &'static Event {
+        // SAFETY: a handle came from `root`, and events are never freed.
+        let event = unsafe { self.0.map_addr(|address| address & !ALL).as_ref() };
+        let event = event.unwrap_or_else(|| call.fail("GEX_EVENT_NO_OP is not an event"));
+        if event.spare.load(Relaxed) {
+            call.fail("the event has already been consumed");
+        }
+        event
+    }
+
+    #[inline]
+    fn is_done(self, call: Call) -> bool {
+        self == Self::DONE || self.event(call).is_done(if self.is_root() { ALL } else { self.0.addr() })
+    }
+
+    #[inline]
+    fn consume(self, call: Call) {
+        if self.is_root() && self != Self::DONE {
+            let event = self.event(call);
+            event.spare.store(true, Relaxed);
+            gate::with(call, |runtime| runtime.events.spare.push(event));
+        }
+    }
+
+    #[inline(never)]
+    pub fn wait(self, call: Call) {
+        gate::wait(call, || self.is_done(call).then_some(()));
+        self.consume(call);
+    }
+}
+
+fn readiness(done: bool) -> c_int {
+    if done { OK } else { ERR_NOT_READY }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn amring_gex_event_wait(handle: Handle) {
+    handle.wait(Call::new(c"gex_Event_Wait"));
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_Event_Test(handle: Handle) -> c_int {
+    let call = Call::new(c"gex_Event_Test");
+    readiness(handle.is_done(call).then(|| handle.consume(call)).is_some())
+}
+
+/// Consumes the events that are done. True if all were, or, unless `all`, if any was.
+fn sweep(call: Call, handles: &mut [Handle], all: bool) -> bool {
+    let count = |handles: &[Handle]| handles.iter().filter(|&&handle| handle != Handle::DONE).count();
+    let before = count(handles);
+    // A root's leaves are done if it is, and are looked at after it, but before it is reused.
+    let mut ended = Vec::new();
+    for roots in [true, false] {
+        for handle in
+            handles.iter_mut().filter(|handle| **handle != Handle::DONE && handle.is_root() == roots)
+        {
+            if handle.is_done(call) {
+                ended.push(std::mem::replace(handle, Handle::DONE));
+            }
+        }
+    }
+    ended.iter().for_each(|handle| handle.consume(call));
+    ended.len() == before || (!all && !ended.is_empty())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn amring_gex_event_sync(
+    call: Call,
+    handles: Array<Handle>,
+    count: usize,
+    all: c_int,
+    waits: c_int,
+) -> c_int {
+    let handles = handles.slice_mut(count);
+    gate::wait(call, || {
+        Some(sweep(call, handles, all != 0)).filter(|&done| done || waits == 0).map(readiness)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_Event_QueryLeaf(root: Handle, category: u32) -> Handle {
+    if !root.is_root() || matches!(category as usize & ALL, 0 | ALL) {
+        Call::new(c"gex_Event_QueryLeaf").fail("it takes a root event and one category");
+    }
+    root.leaf(category as usize)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn amring_gex_nbi_sync(call: Call, mask: u32, waits: c_int) -> c_int {
+    let (event, region) = IMPLICIT.with(|own| (own.event.get(), own.region.get()));
+    if region.is_some() {
+        call.fail("not allowed inside an access region");
+    }
+    let is_done = || event.is_none_or(|event| event.is_done(mask as usize));
+    gate::wait(call, || Some(is_done()).filter(|&done| done || waits == 0).map(readiness))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_NBI_BeginAccessRegion(_: Flags) {
+    let call = Call::new(c"gex_NBI_BeginAccessRegion");
+    let event = gate::with(call, |runtime| runtime.events.take());
+    if IMPLICIT.with(|own| own.region.replace(Some(event))).is_some() {
+        call.fail("access regions do not nest");
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_NBI_EndAccessRegion(_: Flags) -> Handle {
+    let region = IMPLICIT.with(|own| own.region.take()).ok_or("no access region has begun");
+    Handle::root(Some(Call::new(c"gex_NBI_EndAccessRegion").check(region)))
+}

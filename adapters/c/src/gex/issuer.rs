@@ -1,0 +1,92 @@
+//! What the blocking, NB and NBI forms of every operation share.
+
+use super::event::{Category, Event, Handle};
+use super::{Flags, IMMEDIATE};
+use crate::boundary::Call;
+use crate::gate;
+use crate::process::Runtime;
+use amring::{Endpoint, Error, Status, Track};
+
+/// How the client learns of completion. The headers pass these numbers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(C)]
+pub enum Form {
+    Blocking,
+    Explicit,
+    Implicit,
+}
+
+/// One call of the client's, which may start several operations.
+#[derive(Clone, Copy)]
+pub struct Issuer {
+    call: Call,
+    form: Form,
+    category: Category,
+    /// Whether the sources' release is counted as well.
+    pub tracks_source: bool,
+    may_refuse: bool,
+    refused: bool,
+    pub event: Option<&'static Event>,
+}
+
+impl Issuer {
+    #[inline(always)]
+    pub fn new(call: Call, form: Form, category: Category, flags: Flags) -> Self {
+        let may_refuse = flags & IMMEDIATE != 0;
+        Self { call, form, category, tracks_source: false, may_refuse, refused: false, event: None }
+    }
+
+    /// Repeats `attempt` until it is accepted. Only a call's first operation can be refused.
+    #[inline(always)]
+    pub fn start(&mut self, attempt: impl Fn(&mut Endpoint, Track) -> Result<Status, Error>) {
+        let call = self.call;
+        gate::wait(call, || {
+            let ended = self.refused || gate::with(call, |runtime| self.try_start(runtime, &attempt));
+            ended.then_some(())
+        });
+        self.may_refuse = false;
+    }
+
+    #[inline(always)]
+    fn try_start(
+        &mut self,
+        runtime: &mut Runtime,
+        attempt: impl Fn(&mut Endpoint, Track) -> Result<Status, Error>,
+    ) -> bool {
+        let [complete, source] = runtime.events.counters();
+        let track = Track { complete: Some(complete), reusable: self.tracks_source.then_some(source) };
+        match attempt(&mut runtime.job, track) {
+            Ok(Status::Done) => {}
+            Ok(Status::InProgress) => {
+                let events = &mut runtime.events;
+                let event = self.event.unwrap_or_else(|| {
+                    if self.form == Form::Implicit { events.implicit() } else { events.take() }
+                });
+                events.bind(self.call, &mut runtime.job, event, self.category);
+                self.event = Some(event);
+            }
+            Err(Error::Full) if self.may_refuse => self.refused = true,
+            Err(Error::Full) => return false,
+            Err(error) => self.call.fail(error),
+        }
+        true
+    }
+
+    /// The event of the sources' release.
+    #[inline(always)]
+    pub fn source(&self) -> Handle {
+        Handle::root(self.event).leaf(1 << Category::Source as usize)
+    }
+
+    /// What the call returns. The forms that return an `int` give whether this is not `DONE`.
+    #[inline(always)]
+    pub fn finish(self) -> Handle {
+        match (self.form, self.event) {
+            _ if self.refused => return Handle::NO_OP,
+            (Form::Explicit, event) => return Handle::root(event),
+            (Form::Blocking, Some(event)) => Handle::root(Some(event)).wait(self.call),
+            _ => {}
+        }
+        Handle::DONE
+    }
+}

@@ -1,0 +1,235 @@
+//! Vector, indexed and strided transfers, as series of puts or gets under one event.
+
+use super::event::{Category, Handle};
+use super::issuer::{Form, Issuer};
+use super::team::Tm;
+use super::{Flags, handler, segment};
+use crate::boundary::{Array, Buffer, Call};
+use crate::gate;
+use amring::{Endpoint, Handler, Rank, Stride};
+use std::cell::Cell;
+use std::ffi::c_int;
+
+const ENABLE_LEAF_LC: Flags = 1 << 11;
+const COMPLETION_BYTES_MAX: usize = 127;
+/// Carries a peer-completion notice, whose argument is the client's handler. Clients' indices start at 128.
+const COMPLETION: Handler<u32> = Handler::at(1);
+
+thread_local!(static ARMED: Cell<Option<(u8, Buffer, usize)>> = const { Cell::new(None) });
+
+/// `amring_gex_vis_t`: all of a call but its two layouts.
+#[repr(C)]
+struct Head {
+    call: Call,
+    tm: Tm,
+    rank: u32,
+    form: Form,
+    is_put: c_int,
+    flags: Flags,
+}
+
+struct Transfer<'a> {
+    head: &'a Head,
+    issuer: Issuer,
+    notice: Option<(u8, Buffer, usize)>,
+}
+
+impl<'a> Transfer<'a> {
+    fn new(head: &'a Head) -> Self {
+        let notice = ARMED.take();
+        if notice.is_some() && head.is_put == 0 {
+            head.call.fail("only a put can have a peer-completion handler");
+        }
+        // The notice may leave only when the data has landed.
+        let form = if notice.is_some() { Form::Blocking } else { head.form };
+        let category = if head.is_put != 0 { Category::Put } else { Category::Get };
+        let mut issuer = Issuer::new(head.call, form, category, head.flags);
+        issuer.tracks_source = head.is_put != 0 && head.flags & ENABLE_LEAF_LC != 0;
+        Self { head, issuer, notice }
+    }
+
+    fn rank(&self) -> Rank {
+        self.head.tm.job_rank(self.head.call, self.head.rank)
+    }
+
+    fn blocks(&mut self, local: Buffer, remote: usize, stride: Stride) {
+        let extent =
+            |step: u64| step.saturating_mul(stride.count - 1).saturating_add(stride.block_bytes) as usize;
+        let local = local.span(extent(stride.local_bytes));
+        let remote = segment::range(self.head.call, self.rank(), remote, extent(stride.remote_bytes));
+        let is_put = self.head.is_put != 0;
+        self.issuer.start(|endpoint, track| match (is_put, stride.count) {
+            (true, 1) => endpoint.try_put(remote, local, track),
+            (true, _) => endpoint.try_put_strided(remote, local, stride, track),
+            (false, 1) => endpoint.try_get(remote, local, track),
+            (false, _) => endpoint.try_get_strided(remote, local, stride, track),
+        });
+    }
+
+    fn block(&mut self, local: Buffer, remote: usize, len: usize) {
+        let len = len as u64;
+        self.blocks(
+            local,
+            remote,
+            Stride { block_bytes: len, count: 1, local_bytes: len, remote_bytes: len },
+        );
+    }
+
+    /// Moves the bytes of one list of pieces to or from those of another.
+    fn lists(mut self, local: impl Pieces, remote: impl Pieces) -> Handle {
+        let totals = (total(local.clone()), total(remote.clone()));
+        if totals.0 != totals.1 {
+            self.head
+                .call
+                .fail(format_args!("the local pieces have {} bytes, and the remote {}", totals.0, totals.1));
+        }
+        let mut remote = remote.filter(|piece| piece.len > 0).peekable();
+        for mut here in local {
+            while here.len > 0
+                && let Some(there) = remote.peek_mut()
+            {
+                let len = here.len.min(there.len);
+                self.block(here.take(len), there.take(len).address(), len);
+                remote.next_if(|piece| piece.len == 0);
+            }
+        }
+        self.finish()
+    }
+
+    /// Moves `levels`, innermost first, of elements of `len` bytes.
+    fn levels(&mut self, local: Buffer, remote: usize, len: usize, levels: &[Level]) {
+        match *levels {
+            [] => self.block(local, remote, len),
+            [Level { count, local: here, remote: there }] if here.min(there) >= len as isize => {
+                let (local_bytes, remote_bytes) = (here as u64, there as u64);
+                self.blocks(
+                    local,
+                    remote,
+                    Stride { block_bytes: len as u64, count: count as u64, local_bytes, remote_bytes },
+                );
+            }
+            [ref inner @ .., outer] => {
+                for index in 0..outer.count as isize {
+                    let remote = remote.wrapping_add_signed(index.wrapping_mul(outer.remote));
+                    self.levels(local.offset(index.wrapping_mul(outer.local)), remote, len, inner);
+                }
+            }
+        }
+    }
+
+    fn finish(self) -> Handle {
+        let handle = self.issuer.finish();
+        if let Some((index, payload, len)) = self.notice.filter(|_| handle == Handle::DONE) {
+            let (call, rank, index) = (self.head.call, self.rank(), u32::from(index));
+            call.check(gate::with(call, |runtime| {
+                runtime.job.request(rank, COMPLETION.medium(&index, payload.span(len)))
+            }));
+        }
+        handle
+    }
+}
+
+/// `gex_Memvec_t`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Piece {
+    start: Buffer,
+    len: usize,
+}
+
+impl Piece {
+    fn take(&mut self, len: usize) -> Buffer {
+        let start = self.start;
+        *self = Self { start: start.offset(len as isize), len: self.len - len };
+        start
+    }
+}
+
+trait Pieces: Iterator<Item = Piece> + Clone {}
+impl<T: Iterator<Item = Piece> + Clone> Pieces for T {}
+
+fn total(pieces: impl Pieces) -> usize {
+    pieces.fold(0, |sum, piece| sum.saturating_add(piece.len))
+}
+
+#[derive(Clone, Copy)]
+struct Level {
+    count: usize,
+    local: isize,
+    remote: isize,
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn amring_gex_vector(
+    head: &Head,
+    local_count: usize,
+    local: Array<Piece>,
+    remote_count: usize,
+    remote: Array<Piece>,
+) -> Handle {
+    Transfer::new(head)
+        .lists(local.slice(local_count).iter().copied(), remote.slice(remote_count).iter().copied())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn amring_gex_indexed(
+    head: &Head,
+    local_count: usize,
+    local: Array<Buffer>,
+    local_len: usize,
+    remote_count: usize,
+    remote: Array<Buffer>,
+    remote_len: usize,
+) -> Handle {
+    fn pieces(starts: &[Buffer], len: usize) -> impl Pieces {
+        starts.iter().map(move |&start| Piece { start, len })
+    }
+    Transfer::new(head)
+        .lists(pieces(local.slice(local_count), local_len), pieces(remote.slice(remote_count), remote_len))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn amring_gex_strided(
+    head: &Head,
+    local: Buffer,
+    local_strides: Array<isize>,
+    remote: usize,
+    remote_strides: Array<isize>,
+    mut len: usize,
+    counts: Array<usize>,
+    depth: usize,
+) -> Handle {
+    let mut transfer = Transfer::new(head);
+    if len > 0 && !counts.slice(depth).contains(&0) {
+        let strides = local_strides.slice(depth).iter().zip(remote_strides.slice(depth));
+        let mut levels = Vec::new();
+        for (&count, (&local, &remote)) in
+            counts.slice(depth).iter().zip(strides).filter(|(count, _)| **count > 1)
+        {
+            // Elements that adjoin on both sides are one longer element.
+            if levels.is_empty() && [local, remote] == [len as isize; 2] {
+                len = len.saturating_mul(count);
+            } else {
+                levels.push(Level { count, local, remote });
+            }
+        }
+        transfer.levels(local, remote, len, &levels);
+    }
+    transfer.finish()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_VIS_SetPeerCompletionHandler(index: u8, payload: Buffer, len: usize, _: Flags) {
+    if index != 0 && len > COMPLETION_BYTES_MAX {
+        let error = amring::Error::TooLarge { len: len as u64, max: COMPLETION_BYTES_MAX as u64 };
+        Call::new(c"gex_VIS_SetPeerCompletionHandler").fail(error);
+    }
+    ARMED.set((index != 0).then_some((index, payload, len)));
+}
+
+pub fn serve_completions(call: Call, endpoint: &mut Endpoint) {
+    let run = |(): &mut (), request: amring::Request<'_>, &index: &u32| {
+        handler::run_as_reply(index as u8, &request)
+    };
+    call.check(endpoint.at(COMPLETION.index()).on_request((), run));
+}

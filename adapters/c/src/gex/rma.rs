@@ -1,0 +1,165 @@
+//! Put and get.
+
+use super::event::{Category, Handle};
+use super::issuer::{Form, Issuer};
+use super::team::Tm;
+use super::{Flags, segment};
+use crate::boundary::{Buffer, Call};
+use amring::Range;
+use std::ffi::c_int;
+
+/// A source this short is copied, if need be, where the client wants it back at once.
+const COPY_BYTES_MAX: usize = 4096;
+
+/// `lc_opt`: one of the constants, or a place for an event.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct LocalCompletion(*mut Handle);
+
+impl LocalCompletion {
+    const NOW: Self = Self(std::ptr::without_provenance_mut(1));
+    const DEFER: Self = Self(std::ptr::without_provenance_mut(2));
+    const GROUP: usize = 3;
+
+    /// Stores `event`, if the client gave a place for it.
+    #[inline(always)]
+    pub fn set(self, event: Handle) {
+        if self.0.addr() > Self::GROUP {
+            // SAFETY: it is no constant, so the client has made it the address of an event.
+            unsafe { self.0.write(event) };
+        }
+    }
+}
+
+/// The remote side, unless there is nothing to move.
+#[inline(always)]
+fn remote(call: Call, tm: Tm, rank: u32, address: usize, len: usize) -> Option<Range> {
+    (len > 0).then(|| segment::range(call, tm.job_rank(call, rank), address, len))
+}
+
+#[inline(always)]
+fn put(
+    call: Call,
+    form: Form,
+    to: Option<Range>,
+    from: Buffer,
+    local: LocalCompletion,
+    flags: Flags,
+) -> Handle {
+    let mut issuer = Issuer::new(call, form, Category::Put, flags);
+    let Some(to) = to else {
+        local.set(Handle::DONE);
+        return Handle::DONE;
+    };
+    let from = from.span(to.len() as usize);
+    if local == LocalCompletion::NOW && from.len() <= COPY_BYTES_MAX {
+        // SAFETY: the client's buffer is valid during the call, and the core only copies from it.
+        let from = unsafe { std::slice::from_raw_parts(from.as_ptr(), from.len()) };
+        issuer.start(|endpoint, track| endpoint.try_put(to, from, track));
+        return issuer.finish();
+    }
+    issuer.tracks_source = local != LocalCompletion::DEFER;
+    issuer.start(|endpoint, track| endpoint.try_put(to, from, track));
+    if local == LocalCompletion::NOW {
+        issuer.source().wait(call);
+    }
+    local.set(issuer.source());
+    issuer.finish()
+}
+
+#[inline(always)]
+fn get(call: Call, form: Form, into: Buffer, from: Option<Range>, flags: Flags) -> Handle {
+    let mut issuer = Issuer::new(call, form, Category::Get, flags);
+    if let Some(from) = from {
+        issuer.start(|endpoint, track| endpoint.try_get(from, into.span(from.len() as usize), track));
+    }
+    issuer.finish()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_RMA_PutBlocking(
+    tm: Tm,
+    rank: u32,
+    to: usize,
+    from: Buffer,
+    len: usize,
+    flags: Flags,
+) -> c_int {
+    let call = Call::new(c"gex_RMA_PutBlocking");
+    (put(call, Form::Blocking, remote(call, tm, rank, to, len), from, LocalCompletion::DEFER, flags)
+        != Handle::DONE)
+        .into()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_RMA_PutNB(
+    tm: Tm,
+    rank: u32,
+    to: usize,
+    from: Buffer,
+    len: usize,
+    local: LocalCompletion,
+    flags: Flags,
+) -> Handle {
+    let call = Call::new(c"gex_RMA_PutNB");
+    put(call, Form::Explicit, remote(call, tm, rank, to, len), from, local, flags)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_RMA_PutNBI(
+    tm: Tm,
+    rank: u32,
+    to: usize,
+    from: Buffer,
+    len: usize,
+    local: LocalCompletion,
+    flags: Flags,
+) -> c_int {
+    let call = Call::new(c"gex_RMA_PutNBI");
+    (put(call, Form::Implicit, remote(call, tm, rank, to, len), from, local, flags) != Handle::DONE).into()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_RMA_GetBlocking(
+    tm: Tm,
+    into: Buffer,
+    rank: u32,
+    from: usize,
+    len: usize,
+    flags: Flags,
+) -> c_int {
+    let call = Call::new(c"gex_RMA_GetBlocking");
+    (get(call, Form::Blocking, into, remote(call, tm, rank, from, len), flags) != Handle::DONE).into()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_RMA_GetNB(
+    tm: Tm,
+    into: Buffer,
+    rank: u32,
+    from: usize,
+    len: usize,
+    flags: Flags,
+) -> Handle {
+    let call = Call::new(c"gex_RMA_GetNB");
+    get(call, Form::Explicit, into, remote(call, tm, rank, from, len), flags)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_RMA_GetNBI(
+    tm: Tm,
+    into: Buffer,
+    rank: u32,
+    from: usize,
+    len: usize,
+    flags: Flags,
+) -> c_int {
+    let call = Call::new(c"gex_RMA_GetNBI");
+    (get(call, Form::Implicit, into, remote(call, tm, rank, from, len), flags) != Handle::DONE).into()
+}
+
+/// Refuses a length that a `gex_RMA_Value_t` cannot hold.
+#[unsafe(no_mangle)]
+extern "C" fn amring_gex_value_too_long(call: Call, len: usize) -> ! {
+    call.fail(amring::Error::TooLarge { len: len as u64, max: size_of::<u64>() as u64 })
+}

@@ -1,0 +1,83 @@
+//! Joining the job, once for each process, and what never changes afterwards.
+
+use crate::boundary::{Call, report};
+use crate::{exit, gate, gex};
+use amring::launcher::Launch;
+use amring::{Control, Job, Limits, Rank, Team};
+use std::io;
+use std::sync::OnceLock;
+
+/// What any thread may read at any time.
+pub struct Process {
+    pub rank: Rank,
+    pub size: u32,
+    pub limits: Limits,
+    pub control: Control,
+    /// Tells a forked child from the rank.
+    pub id: u32,
+}
+
+/// What the gate guards.
+pub struct Runtime {
+    pub job: Job,
+    /// All ranks again, so that meeting to exit cannot be mistaken for a barrier of the client's.
+    pub leavers: Team,
+    pub events: gex::Events,
+    pub barrier: gex::Barrier,
+}
+
+static PROCESS: OnceLock<Process> = OnceLock::new();
+
+#[inline]
+pub fn started() -> Option<&'static Process> {
+    PROCESS.get()
+}
+
+#[inline]
+pub fn get(call: Call) -> &'static Process {
+    started().unwrap_or_else(|| call.fail("the library has not been initialised"))
+}
+
+/// Joins the job. `meet` runs the interface's own collectives, before any rank can send a message.
+pub fn start<T>(call: Call, threaded: bool, meet: impl FnOnce(&mut Job) -> T) -> T {
+    let mut job = call.check(Job::join());
+    let process = PROCESS.get_or_init(|| Process {
+        rank: job.rank(),
+        size: job.size(),
+        limits: job.limits(),
+        control: job.control(),
+        id: std::process::id(),
+    });
+    call.check(job.on_error((), |(), fault| {
+        report(fault);
+        exit::abort(1)
+    }));
+    let leavers = call.check(job.split(Team::WORLD, Some(0), 0)).unwrap_or(Team::WORLD);
+    let (events, barrier) = (gex::Events::new(call, &mut job), gex::Barrier::new(call, &mut job));
+    exit::install_hooks(call, process);
+    let met = meet(&mut job);
+    call.check(job.join());
+    gate::open(Runtime { job, leavers, events, barrier }, threaded);
+    met
+}
+
+/// Becomes the launcher of `GASNET_PSHM_NODES` copies of this program, if there is to be one.
+pub fn launch_if_asked(call: Call) {
+    let Some(text) = variable("GASNET_PSHM_NODES").filter(|_| !amring::is_launched()) else { return };
+    let refusal = |_| format!("GASNET_PSHM_NODES is {text:?}, but takes a number of ranks");
+    let ranks = call.check(text.parse().map_err(refusal));
+    if ranks == 1 {
+        return;
+    }
+    let mut launch = Launch::new(ranks, call.check(std::env::current_exe()));
+    launch.arguments = std::env::args_os().skip(1).collect();
+    let failure = call.check(launch.run(&mut io::stdout(), &mut io::stderr()));
+    failure.inspect(|failure| report(failure));
+    // What this process has buffered, each rank has printed for itself.
+    exit::now(failure.map_or(0, |failure| failure.status()))
+}
+
+/// An environment variable that is set and not blank.
+pub fn variable(name: &str) -> Option<String> {
+    Some(std::env::var_os(name)?.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
+}
