@@ -10,7 +10,6 @@ use crate::transports::PAYLOAD_BYTES_MAX;
 use crate::{StartError, TransportChoice};
 use amring_core::driver::{Loopback, Transport};
 use amring_core::{Config, Endpoint, Storage, TransferConfig};
-use std::alloc::System;
 use std::sync::Arc;
 
 /// What all of a rank's endpoints are made from.
@@ -58,7 +57,7 @@ impl Factory {
         port: &Port,
         transport: impl FnOnce(&mut Storage) -> Result<T, StartError>,
     ) -> Result<Endpoint, StartError> {
-        let (mut storage, me) = (Storage::heap(&System), port.me());
+        let (mut storage, me) = (Storage::heap(&crate::system::Heap), port.me());
         let config = Config {
             endpoint: me.endpoint,
             peers_max: port.peers_max(),

@@ -86,6 +86,13 @@ impl Job {
         self.mesh.iter_mut().for_each(|mesh| mesh.finish(together));
         result
     }
+
+    /// As [`finalize`](Self::finalize), for a process that is about to exit: from now on no endpoint's
+    /// memory is given back, so other threads and exit hooks may go on using the segments.
+    pub fn finalize_for_exit(self) -> Result<(), Error> {
+        crate::system::keep_memory();
+        self.finalize()
+    }
 }
 
 impl Deref for Job {

@@ -6,14 +6,45 @@ use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, fstat,
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::io::{self, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::{ptr, thread};
+
+static KEEPS_MEMORY: AtomicBool = AtomicBool::new(false);
+
+/// Leaves [`Heap`] and [`SharedMemory`] to the process's exit.
+pub(crate) fn keep_memory() {
+    KEEPS_MEMORY.store(true, Relaxed);
+}
+
+/// Where endpoints' storage comes from.
+pub(crate) struct Heap;
+
+// SAFETY: it is the system's allocator, and not freeing is always sound.
+unsafe impl GlobalAlloc for Heap {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc_zeroed(layout) }
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        if !KEEPS_MEMORY.load(Relaxed) {
+            // SAFETY: the caller's promise.
+            unsafe { System.dealloc(memory, layout) }
+        }
+    }
+}
 
 /// A mapping of a memory file that has no name, and so cannot outlive the job.
 pub(crate) struct SharedMemory(Span);
@@ -58,6 +89,9 @@ impl SharedMemory {
 
 impl Drop for SharedMemory {
     fn drop(&mut self) {
+        if KEEPS_MEMORY.load(Relaxed) {
+            return;
+        }
         // SAFETY: this is the whole mapping, and nothing uses it any more.
         let _ = unsafe { munmap(self.0.as_ptr().cast(), self.0.len()) };
     }
