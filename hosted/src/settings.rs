@@ -180,6 +180,8 @@ settings! {
     silence_seconds: u32 = 30, "AMRING_SILENCE_SECONDS", agreed: false;
     /// Seconds after which a wait with no progress is reported, without ending the job; 0 is never.
     stall_seconds: u32 = 60, "AMRING_STALL_SECONDS", agreed: false;
+    /// The one seed that the simulator runs, to replay a failure. Real jobs ignore it.
+    seed: Option<String> = None, "AMRING_SEED", agreed: false;
 }
 
 impl Settings {

@@ -42,12 +42,16 @@ pub fn undeliverable_messages_return(endpoint: &mut Endpoint) -> Outcome {
     ensure!(read(endpoint, own)?.iter().all(|&byte| byte == 0));
     endpoint.request(to, fail.short(&()))?;
     endpoint.request(to, misreply.short(&()))?;
-    endpoint.wait_until(|endpoint| endpoint[faults].len() == 2)?;
+    endpoint.flush(to)?;
+    // The notice of an undeliverable reply is dropped, and counted, if there is no room for it.
+    let (from, mut dropped) = (endpoint.neighbour(-1), vec![0u64; endpoint.size() as usize]);
+    dropped[endpoint.rank().index()] = endpoint.statistics().dropped_notices;
+    endpoint.run(Team::WORLD, Collective::allgather(&mut dropped[..]))?;
     let failed = Fault::HandlerFailed { handler: fail.index(), error: Error::Cancelled };
-    ensure_eq!(
-        &endpoint[faults],
-        &[failed, returned(endpoint.neighbour(-1), 201, Kind::Short, false, Cause::NoHandler)]
-    );
+    let expected = [failed, returned(from, 201, Kind::Short, false, Cause::NoHandler)];
+    let expected = &expected[..2 - dropped[from.index()] as usize];
+    endpoint.wait_until(|endpoint| endpoint[faults].len() >= expected.len())?;
+    ensure_eq!(&endpoint[faults][..], expected);
     Ok(())
 }
 

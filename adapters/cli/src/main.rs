@@ -4,6 +4,7 @@ mod bench;
 mod check;
 mod info;
 mod launch;
+mod sim;
 mod table;
 
 use clap::{Parser, Subcommand};
@@ -31,6 +32,7 @@ enum Command {
     Bench(bench::Bench),
     Check(check::Check),
     Info(info::Info),
+    Sim(sim::Sim),
 }
 
 fn main() -> ExitCode {
@@ -39,6 +41,7 @@ fn main() -> ExitCode {
         Command::Bench(bench) => bench.execute(),
         Command::Check(check) => check.execute(),
         Command::Info(info) => info.execute(),
+        Command::Sim(sim) => sim.execute(),
     };
     outcome.unwrap_or_else(|error| {
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {

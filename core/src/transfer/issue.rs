@@ -155,9 +155,13 @@ fn access(
     while !operation.delivered {
         let position = operation.sent;
         let len = (total - position).min(link.payload_bytes_max as u64);
-        if !offload(link, operation, ticket, is_put, region, offset, len as usize)? {
-            // Only the last frame of a put is answered: it fails if any before it did.
-            let answered = !is_put || (position + len == total && operation.track.complete.is_some());
+        if operation.framed || !offload(link, operation, ticket, is_put, region, offset, len as usize)? {
+            // Only the last frame of a put is answered: it fails if any before it did. If an offloaded part
+            // may fail too, the answer keeps that from being reported twice.
+            let is_awaited =
+                operation.track.complete.is_some() || operation.offloads > 0 || operation.error.is_some();
+            let answered = !is_put || (position + len == total && is_awaited);
+            operation.framed = true;
             let ticket = if answered { ticket } else { UNTRACKED };
             let fields = Access { ticket, region, offset, pattern, total, position, len };
             if is_put {

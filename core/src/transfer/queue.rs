@@ -76,6 +76,8 @@ pub(super) struct Operation<'a> {
     pub received: u64,
     /// Whether all of it has been sent, apart from a message's closing flush.
     pub delivered: bool,
+    /// The driver declined a part, so all the rest goes as frames: the last one vouches for the others.
+    pub framed: bool,
     /// Frames that await an answer, and transfers that the driver has yet to finish.
     pub answers: u32,
     pub offloads: u32,
@@ -102,6 +104,7 @@ impl<'a> Operation<'a> {
             sent: 0,
             received: 0,
             delivered: false,
+            framed: false,
             answers: 0,
             offloads: 0,
             source_lent: false,
@@ -336,6 +339,8 @@ impl Endpoint {
                 self.remember_failure(peer, error);
             }
         }
+        // Only the end reports an error, so that it is reported once.
+        let error = error.filter(|_| ended);
         reusable.into_iter().chain(complete).for_each(|counter| self.counters.lower(counter, error));
     }
 
