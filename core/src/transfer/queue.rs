@@ -139,6 +139,7 @@ pub(crate) struct Transfers {
     pub service: Option<&'static Service>,
     entries: Owned<[Entry]>,
     first_free: u32,
+    in_use: u32,
     /// The peers that have operations pending.
     pub(super) waiting: Worklist,
     staging: Staging,
@@ -155,6 +156,7 @@ impl Transfers {
             service: Some(service),
             entries: storage.table(len, |index| Entry { next: index as u32 + 1, operation: None })?,
             first_free: 0,
+            in_use: 0,
             waiting: Worklist::new(storage, len)?,
             staging: Staging::new(storage, config.long_bytes_max)?,
         })
@@ -165,6 +167,9 @@ impl Transfers {
     }
 
     pub fn awaited(&self) -> Option<Awaited> {
+        if self.in_use == 0 {
+            return None;
+        }
         let operation = self.entries.iter().find_map(|entry| entry.operation.as_ref())?;
         Some(Awaited::Transfer(operation.peer.rank()))
     }
@@ -215,6 +220,7 @@ impl Endpoint {
         self.shared.regions.count(operation.pin, 1);
         let entry = &mut self.transfers.entries[ticket as usize];
         (self.transfers.first_free, entry.operation) = (entry.next, Some(operation));
+        self.transfers.in_use += 1;
         self.shared.link.list(peer);
         if let Err(error) = self.issue_or_queue(ticket, mode) {
             self.remove(ticket);
@@ -363,6 +369,7 @@ impl Endpoint {
             operation.staged_blocks.count_ones();
         (entry.operation, entry.next) = (None, self.transfers.first_free);
         self.transfers.first_free = ticket;
+        self.transfers.in_use -= 1;
         error
     }
 
