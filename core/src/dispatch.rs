@@ -40,6 +40,8 @@ impl Endpoint {
             let mut work = 0;
             while work < budget {
                 work += match endpoint.shared.link.transport.receive() {
+                    // The rest of a round that was cut short says nothing of the lanes before it.
+                    None if core::mem::take(&mut endpoint.mid_round) && work == 0 => 0,
                     None => break,
                     Some(Event::Frames(ref batch)) => {
                         endpoint.drain(batch, BATCH_FRAMES_MAX.min(budget - work))
@@ -47,6 +49,7 @@ impl Endpoint {
                     Some(ref event) => endpoint.take_event(event),
                 };
             }
+            endpoint.mid_round = work >= budget;
             work + endpoint.pump_transfers() + endpoint.pump_collectives()
         })
     }

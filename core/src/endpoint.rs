@@ -107,6 +107,8 @@ pub struct Endpoint {
     pub(crate) news: u32,
     /// Inside start-up or attach, where a request waits for its handler to be registered.
     pub(crate) patient: bool,
+    /// The last poll spent its budget before the driver's round had ended.
+    pub(crate) mid_round: bool,
     /// Set while the user's code may be running inside a call, and so left set by a panic.
     entered: bool,
 }
@@ -148,6 +150,7 @@ impl Endpoint {
             unanswered_batches: 0,
             news: 0,
             patient: false,
+            mid_round: false,
             entered: false,
         })
     }

@@ -18,6 +18,7 @@
 //! | Start and end a job yourself | [`Job`], [`settings`], [`launcher`] |
 
 mod control;
+pub mod device;
 mod diagnostic;
 mod error;
 mod factory;

@@ -15,11 +15,15 @@ mod channel;
 mod hooks;
 mod layout;
 mod session;
+#[cfg(feature = "spin")]
+mod shared;
 mod transport;
 
 pub use hooks::{Coherent, Hooks, Loss, Watch};
 pub use layout::{Geometry, LINE_BYTES, VERSION};
 pub use session::{Offer, Refusal, stop};
+#[cfg(feature = "spin")]
+pub use shared::SharedEndpoint;
 pub use transport::WindowTransport;
 
 use crate::{Config, Rank};

@@ -219,3 +219,27 @@ fn rings_that_do_not_fit_are_refused_by_both_sides() {
     }
     assert!(matches!(find(window(0).skip(16)), Err(Refusal::Unusable(_))));
 }
+
+#[cfg(feature = "spin")]
+#[test]
+fn cores_that_share_an_endpoint_lose_nothing_and_keep_their_order() {
+    const EACH: u32 = 2000;
+    let window = window(0);
+    let Side { endpoint, notes, .. } = Side::device(window);
+    let shared = SharedEndpoint::new(endpoint);
+    std::thread::scope(|scope| {
+        for core in 0..3 {
+            let shared = &shared;
+            scope.spawn(move || {
+                for number in core * EACH..(core + 1) * EACH {
+                    shared.retry(|endpoint| endpoint.try_request(DEVICE, NOTE.short(&number))).unwrap();
+                }
+            });
+        }
+    });
+    while shared.poll_at_most(1) > 0 {}
+    assert_eq!(shared.with(|_| shared.poll_at_most(1)), 0);
+    let mut notes = core::mem::take(&mut shared.into_inner()[notes]);
+    notes.sort_by_key(|number| number / EACH);
+    assert!(notes.into_iter().eq(0..3 * EACH));
+}
