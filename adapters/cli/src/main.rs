@@ -6,6 +6,7 @@ mod info;
 mod launch;
 mod sim;
 mod table;
+mod trace;
 
 use clap::{Parser, Subcommand};
 use std::io::{self, ErrorKind};
@@ -33,6 +34,7 @@ enum Command {
     Check(check::Check),
     Info(info::Info),
     Sim(sim::Sim),
+    Trace(trace::Tools),
 }
 
 fn main() -> ExitCode {
@@ -42,6 +44,7 @@ fn main() -> ExitCode {
         Command::Check(check) => check.execute(),
         Command::Info(info) => info.execute(),
         Command::Sim(sim) => sim.execute(),
+        Command::Trace(tools) => tools.execute(),
     };
     outcome.unwrap_or_else(|error| {
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
