@@ -1,0 +1,164 @@
+//! What the engine tells of its work. Each call here feeds both the counts and, if there is one, the trace.
+//!
+//! The fast paths only count. A trace shuts them, so that everything passes through the slow ones. The
+//! registry and the trace writer are trait objects, so an image that starts neither links neither.
+
+mod memory;
+mod traffic;
+
+pub use memory::Meter;
+pub(crate) use memory::{Gated, Word, Words};
+pub(crate) use traffic::Tally;
+
+use crate::endpoint::Shared;
+use crate::platform::{Awaited, Idle};
+use crate::pvar::{COUNTS, Count, Level, ROW_WORDS, Variables, awaited_code};
+use crate::rlog::{Activity, Entered, Recorder, StateId};
+use crate::storage::Owned;
+use crate::{Endpoint, Error, Storage};
+
+/// The counts that a driver keeps. See [`Transport::count_into`](crate::driver::Transport::count_into).
+#[derive(Clone, Copy, Default)]
+#[non_exhaustive]
+pub struct Meters {
+    /// Packets that were sent again.
+    pub retransmissions: Meter,
+    /// Packets that arrived damaged, twice, or from a stranger.
+    pub discarded_packets: Meter,
+}
+
+pub(crate) struct Observer {
+    /// The row of the peer whose frames are being handled. Null until there has been any traffic.
+    receiving: Tally,
+    pub counts: Words<COUNTS>,
+    /// Whether there is a trace, and it is enabled.
+    pub tracing: bool,
+    pub trace: Option<Owned<dyn Recorder>>,
+    pub variables: Option<Owned<dyn Variables>>,
+    /// Until there are variables: the counts, and one row for all peers.
+    own: Owned<[Word]>,
+}
+
+impl Observer {
+    #[inline]
+    pub fn new(storage: &mut Storage) -> Result<Self, Error> {
+        let own = storage.zeroed(COUNTS + ROW_WORDS)?;
+        let counts = Words::at(&own);
+        Ok(Self { receiving: Tally::NONE, counts, tracing: false, trace: None, variables: None, own })
+    }
+
+    #[inline]
+    pub fn meters(&self) -> Meters {
+        let meter = |count: Count| Meter(Words::at(&self.counts[count as usize..]));
+        Meters {
+            retransmissions: meter(Count::retransmissions),
+            discarded_packets: meter(Count::discarded_packets),
+        }
+    }
+
+    #[inline(always)]
+    pub fn word(&self, count: Count) -> &Word {
+        &self.counts[count as usize]
+    }
+
+    /// Every row of traffic.
+    pub fn rows(&self) -> &[Word] {
+        self.variables.as_ref().map_or(&self.own[COUNTS..], |variables| variables.rows())
+    }
+
+    pub fn has_seen_traffic(&self) -> bool {
+        !self.receiving.is_none()
+    }
+
+    /// One more thing is in a queue.
+    #[inline]
+    pub fn raise(&mut self, level: Level) {
+        let (present, peak) = (self.word(level.present()), self.word(level.peak()));
+        let value = present.get() + 1;
+        present.set(value);
+        if value > peak.get() {
+            peak.set(value);
+        }
+        if self.word(Count::watermark_handles).get() != 0
+            && let Some(variables) = &mut self.variables
+        {
+            variables.push_peak(level);
+        }
+    }
+
+    #[inline]
+    pub fn lower(&mut self, level: Level) {
+        self.word(level.present()).add(u64::MAX);
+    }
+
+    #[inline(always)]
+    fn recorder(&mut self) -> Option<&mut (dyn Recorder + 'static)> {
+        if self.tracing { self.trace.as_deref_mut() } else { None }
+    }
+
+    #[inline(always)]
+    fn enter(&mut self) -> Option<Entered> {
+        self.recorder().map(Recorder::enter)
+    }
+
+    /// With no state, nothing happened and nothing is recorded.
+    #[inline(always)]
+    fn leave(&mut self, entered: Option<Entered>, state: impl FnOnce() -> Option<StateId>) {
+        if let Some(entered) = entered
+            && let Some(trace) = &mut self.trace
+        {
+            trace.leave(entered, state());
+        }
+    }
+
+    /// Adds the time since the last call to the stall in progress.
+    fn stall_until(&self, now: u64) {
+        let last = self.word(Count::stall_counted_until_nanoseconds);
+        self.word(Count::stalled_nanoseconds).add(now.saturating_sub(last.get()));
+        last.set(now);
+    }
+}
+
+impl Shared {
+    /// [`Platform::idle`](crate::driver::Platform::idle), timed as a stall.
+    #[inline]
+    pub(crate) fn idle(&mut self, round: u32) -> Idle {
+        let (observer, now) = (&self.link.observer, self.platform.now());
+        if round == 0 {
+            observer.word(Count::stalled_since_nanoseconds).set(now);
+            observer.word(Count::stall_counted_until_nanoseconds).set(now);
+        }
+        observer.stall_until(now);
+        self.platform.idle(round)
+    }
+
+    /// [`Platform::sleep`](crate::driver::Platform::sleep), with what it is for on show meanwhile.
+    #[inline]
+    pub(crate) fn sleep(&mut self, awaited: Awaited, timeout_ns: Option<u64>) {
+        let observer = &mut self.link.observer;
+        observer.word(Count::sleeps).add(1);
+        observer.word(Count::awaited_rank).set(awaited.rank().map_or(u64::MAX, |rank| rank.0.into()));
+        observer.word(Count::awaited).set(awaited_code(awaited));
+        let entered = observer.enter();
+        self.platform.sleep(awaited, timeout_ns);
+        observer.leave(entered, || Some(Activity::Sleep.into()));
+        observer.stall_until(self.platform.now());
+        observer.word(Count::awaited).set(0);
+    }
+}
+
+impl Endpoint {
+    /// Runs a call as an event of the trace. One that is refused for lack of room has done nothing.
+    #[inline(always)]
+    pub(crate) fn traced<T>(
+        &mut self,
+        activity: Activity,
+        call: impl FnOnce(&mut Self) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let entered = self.shared.link.observer.enter();
+        let result = call(self);
+        let state = || (!matches!(result, Err(Error::Full))).then(|| activity.into());
+        self.shared.link.observer.leave(entered, state);
+        result
+    }
+}

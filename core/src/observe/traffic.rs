@@ -1,0 +1,187 @@
+//! Frames as they leave and arrive: counted by peer and kind, and drawn as arrows.
+
+use super::Words;
+use crate::frame::{Extent, Frame, Type};
+use crate::handler::Verdict;
+use crate::link::{Head, Link};
+use crate::pvar::{Count, Direction, Kind, NAME_AT, ROW_WORDS};
+use crate::rlog::{Direct, StateId, tag};
+use crate::token::Delivery;
+use crate::transport::Lane;
+use crate::{Cause, Endpoint, Peer};
+use zerocopy::FromBytes;
+
+/// One peer's row of counts.
+pub(crate) type Tally = Words<ROW_WORDS>;
+
+/// A [`Kind`]'s number, and the bytes that count for it.
+type Entry = (usize, u64);
+
+#[inline(always)]
+fn message_kind(type_code: u8, lane: Lane) -> usize {
+    2 * (usize::from(type_code) - Type::Short as usize) + lane as usize
+}
+
+/// The kind of one of the library's own frames, unless it is no message by itself.
+#[inline(always)]
+fn library_kind(frame_type: Type) -> Option<Kind> {
+    Some(match frame_type {
+        Type::Short | Type::Medium | Type::Long | Type::Fragment | Type::Skip => return None,
+        Type::Put => Kind::Put,
+        Type::Get => Kind::Get,
+        Type::Atomic => Kind::Atomic,
+        Type::Data => Kind::Data,
+        Type::Exchange | Type::Ready | Type::Bulk => Kind::Collective,
+        _ => Kind::Control,
+    })
+}
+
+#[inline(always)]
+fn leaving(lane: Lane, head: Head<'_>, len: usize) -> Option<Entry> {
+    let bytes = match head.frame_type {
+        Type::Short | Type::Medium => len as u64,
+        Type::Long => Extent::read_from_prefix(head.fields).ok()?.0.len,
+        other => return Some((library_kind(other)? as usize, len as u64)),
+    };
+    Some((message_kind(head.frame_type as u8, lane), bytes))
+}
+
+#[inline(always)]
+fn arriving(delivery: &Delivery<'_>) -> Entry {
+    let bytes = delivery.extent.map_or(delivery.frame.payload.len() as u64, |extent| extent.len);
+    (message_kind(delivery.frame.header.type_code(), delivery.lane), bytes)
+}
+
+impl Tally {
+    #[inline(always)]
+    fn count(&self, direction: Direction, (kind, bytes): Entry) {
+        let [messages_at, bytes_at] = direction.columns();
+        self[messages_at + kind].add(1);
+        // A constant zero, as of a Short message, then leaves no instruction behind.
+        if direction == Direction::Received || bytes != 0 {
+            self[bytes_at + kind].add(bytes);
+        }
+    }
+
+    /// A frame leaves by the fast path, through a window that [`Link::lending`] has seen.
+    #[inline(always)]
+    pub fn posted(&self, lane: Lane, head: Head<'_>, len: usize) {
+        if let Some(entry) = leaving(lane, head, len) {
+            self.count(Direction::Sent, entry);
+        }
+    }
+}
+
+impl Link {
+    /// The peer's row, which its first use finds.
+    #[inline]
+    fn tally(&mut self, peer: Peer) -> Tally {
+        let tally = self.peers[peer.index()].tally;
+        if tally.is_none() { self.find_tally(peer) } else { tally }
+    }
+
+    #[cold]
+    fn find_tally(&mut self, peer: Peer) -> Tally {
+        let (rows, name) = (self.observer.rows(), self.transport.name(peer));
+        let own = rows.get(peer.index() * ROW_WORDS..).filter(|row| !row.is_empty());
+        let tally = Tally::at(own.unwrap_or(rows));
+        tally[NAME_AT].set(name.rank.0.into());
+        tally[NAME_AT + 1].set(name.endpoint.into());
+        if self.observer.receiving.is_none() {
+            self.observer.receiving = tally;
+        }
+        self.peers[peer.index()].tally = tally;
+        tally
+    }
+
+    /// The driver was asked for a window to `peer`. Every window passes through here before it is used.
+    #[inline]
+    pub fn lending(&mut self, peer: Peer, lent: bool) -> bool {
+        self.tally(peer);
+        if !lent {
+            self.observer.word(Count::full_refusals).add(1);
+        }
+        lent
+    }
+
+    /// Frames from `peer`, which is in the table, are about to be handled.
+    #[inline(always)]
+    pub fn receiving(&mut self, peer: Peer) {
+        self.observer.receiving = self.tally(peer);
+    }
+
+    /// A frame is about to be published by a slow path.
+    #[inline]
+    pub fn publishing(&mut self, peer: Peer, lane: Lane, head: Head<'_>, len: usize) {
+        if let Some(entry) = leaving(lane, head, len) {
+            self.pass(self.peers[peer.index()].tally, peer, Direction::Sent, entry);
+        }
+    }
+
+    /// A message goes to its handler by the fast path.
+    #[inline(always)]
+    pub fn delivering(&self, delivery: &Delivery<'_>) {
+        self.observer.receiving.count(Direction::Received, arriving(delivery));
+    }
+
+    /// A frame has arrived that is not a Short or Medium message.
+    #[inline]
+    pub fn received(&mut self, peer: Peer, frame: &Frame<'_>) {
+        if let Some(kind) = frame.header.frame_type().ok().and_then(library_kind) {
+            let entry = (kind as usize, frame.payload.len() as u64);
+            self.pass(self.observer.receiving, peer, Direction::Received, entry);
+        }
+    }
+
+    /// A message goes back to its sender, who could not be told if the notice was `dropped`.
+    pub fn refused(&mut self, delivery: &Delivery<'_>, cause: Cause, dropped: bool) {
+        // For any other cause it has reached a handler, and was counted on the way.
+        if matches!(cause, Cause::NoHandler | Cause::OutOfSegment) {
+            self.pass(self.observer.receiving, delivery.peer, Direction::Received, arriving(delivery));
+        }
+        self.observer.word(Count::refused_messages).add(1);
+        self.observer.word(Count::dropped_notices).add(dropped.into());
+    }
+
+    /// Counts a frame, and records its end of an arrow. The count numbers the arrow at both ends, so they
+    /// pair up whatever either rank has left out of its trace.
+    #[inline]
+    fn pass(&mut self, tally: Tally, peer: Peer, direction: Direction, (kind, bytes): Entry) {
+        tally.count(direction, (kind, bytes));
+        if let Some(trace) = self.observer.recorder() {
+            trace.frame(direction, peer, tag(kind, tally[direction.columns()[0] + kind].get()), bytes);
+        }
+    }
+
+    /// This rank has done a transfer by its own loads and stores.
+    #[inline]
+    pub fn moved(&mut self, peer: Peer, what: Direct, bytes: u64) {
+        if let Some(trace) = self.observer.recorder() {
+            trace.direct(peer, what, bytes);
+        }
+    }
+
+    /// The driver has taken over a put or a get.
+    pub fn offloaded(&mut self, peer: Peer, is_put: bool, bytes: usize) {
+        let direction = if is_put { Direction::Sent } else { Direction::Received };
+        self.tally(peer).count(direction, (Kind::Offloaded as usize, bytes as u64));
+        self.moved(peer, Direct::access(is_put), bytes as u64);
+    }
+}
+
+impl Endpoint {
+    /// Delivers a message that the fast path found no handler for, as happens to all while tracing.
+    #[cold]
+    pub(crate) fn deliver_traced(&mut self, delivery: &Delivery<'_>) -> Verdict {
+        let index = delivery.frame.header.handler();
+        let Some(Some(handler)) = self.handlers.get_mut(usize::from(index)) else {
+            return Verdict::Refused(Cause::NoHandler);
+        };
+        let link = &mut self.shared.link;
+        link.pass(link.observer.receiving, delivery.peer, Direction::Received, arriving(delivery));
+        let entered = link.observer.enter();
+        let verdict = handler(&mut self.shared, delivery);
+        self.shared.link.observer.leave(entered, || Some(StateId::handler(index)));
+        verdict
+    }
+}
