@@ -3,6 +3,7 @@
 use crate::frame::{Extent, Frame, Malformed, Refusal, Type};
 use crate::handler::Verdict;
 use crate::link::Head;
+use crate::pvar::Count;
 use crate::region::RegionId;
 use crate::token::Delivery;
 use crate::transport::{Consumed, Event, Lane};
@@ -70,6 +71,9 @@ impl Endpoint {
         let mut delivery = Delivery { peer, lane, frame: Frame::EMPTY, extent: None };
         let (mut rest, mut pooled, mut stop) = (batch.frames, 0, None);
         let budget = if self.shared.link.live(peer).is_ok() { budget } else { 0 };
+        if budget > 0 {
+            self.shared.link.receiving(peer);
+        }
         let mut left = budget;
         while left > 0 {
             let step = match batch.read(rest, &mut delivery.frame) {
@@ -99,7 +103,7 @@ impl Endpoint {
 
     #[cold]
     fn cut_off(&mut self, peer: Peer) -> usize {
-        self.statistics.bad_frames += 1;
+        self.shared.link.observer.word(Count::bad_frames).add(1);
         self.shared.link.transport.cut_off(peer);
         self.lose(peer, Fault::BadFrame(peer.rank()));
         1
@@ -114,6 +118,7 @@ impl Endpoint {
         if code == Type::Short as u8 || code == Type::Medium as u8 {
             self.deliver(delivery)
         } else if (Type::Exchange as u8..=Type::Bulk as u8).contains(&code) {
+            self.shared.link.received(delivery.peer, &delivery.frame);
             Ok((self.teams.service.ok_or(Malformed)?.frame)(self, delivery.peer, &delivery.frame)?)
         } else {
             self.handle_other(delivery)
@@ -122,9 +127,12 @@ impl Endpoint {
 
     #[inline(always)]
     fn deliver(&mut self, delivery: &Delivery<'_>) -> Result<(), Stop> {
-        let verdict = match self.handlers.get_mut(usize::from(delivery.frame.header.handler())) {
-            Some(Some(handler)) => handler(&mut self.shared, delivery),
-            _ => Verdict::Refused(Cause::NoHandler),
+        let verdict = match self.handlers.open_mut().get_mut(usize::from(delivery.frame.header.handler())) {
+            Some(Some(handler)) => {
+                self.shared.link.delivering(delivery);
+                handler(&mut self.shared, delivery)
+            }
+            _ => self.deliver_traced(delivery),
         };
         if verdict == Verdict::Handled { Ok(()) } else { self.follow_up(delivery, verdict) }
     }
@@ -143,8 +151,7 @@ impl Endpoint {
                     Refusal { frame_type, is_request: is_request.into(), cause: cause as u8, reserved: 0 };
                 let head = Head { handler, ..Head::library(Type::Returned, refusal.as_bytes()) };
                 let sent = self.shared.link.send(delivery.peer, Lane::Reply, head, Span::EMPTY);
-                self.statistics.refused_messages += 1;
-                self.statistics.dropped_notices += u64::from(sent.is_err());
+                self.shared.link.refused(delivery, cause, sent.is_err());
             }
         }
         Ok(())
@@ -153,6 +160,7 @@ impl Endpoint {
     #[inline(never)]
     fn handle_other(&mut self, delivery: &Delivery<'_>) -> Result<(), Stop> {
         let Delivery { peer, lane, mut frame, .. } = *delivery;
+        self.shared.link.received(peer, &frame);
         match (frame.header.frame_type()?, lane) {
             (Type::Long, _) => {
                 let extent: Extent = frame.take()?;

@@ -61,18 +61,6 @@ pub struct Limits {
     pub long_bytes_max: usize,
 }
 
-/// Counts of what went wrong.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Statistics {
-    /// Frames that were malformed.
-    pub bad_frames: u64,
-    /// Messages that this endpoint could not deliver.
-    pub refused_messages: u64,
-    /// Undeliverable replies whose senders could not be told, for lack of room.
-    pub dropped_notices: u64,
-}
-
 /// The parts of an endpoint that a running handler reaches through its token.
 pub(crate) struct Shared {
     // First, so that the driver stops before any memory that it was lent is freed.
@@ -98,7 +86,6 @@ pub struct Endpoint {
     pub(crate) transfers: Transfers,
     pub(crate) teams: Teams,
     pub(crate) storage: Storage,
-    pub(crate) statistics: Statistics,
     pub(crate) spins: u32,
     pub(crate) pauses: u32,
     /// Batches in a row that ended for lack of requests, none of which was answered.
@@ -130,7 +117,7 @@ impl Endpoint {
         let spins = platform.spins();
         let transport = unsize!(storage.own(transport)?);
         Ok(Self {
-            handlers: storage.table(config.handlers_max, |_| None)?,
+            handlers: storage.table(config.handlers_max, |_| None)?.into(),
             error_handler: None,
             counters: Counters::default(),
             states: storage.table(config.states_max, |_| None)?,
@@ -144,7 +131,6 @@ impl Endpoint {
             transfers: Transfers::default(),
             teams: Teams::default(),
             storage,
-            statistics: Statistics::default(),
             spins,
             pauses: 1,
             unanswered_batches: 0,
@@ -195,11 +181,6 @@ impl Endpoint {
         let peer = peer.into();
         self.shared.link.live(peer)?;
         Ok(self.shared.link.transport.capabilities(peer))
-    }
-
-    /// Counts of what went wrong.
-    pub fn statistics(&self) -> Statistics {
-        self.statistics
     }
 
     /// Nanoseconds on the platform's clock, which in a simulation is virtual.

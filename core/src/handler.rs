@@ -1,6 +1,7 @@
 //! Registering handlers.
 
 use crate::endpoint::Shared;
+use crate::observe::Gated;
 use crate::storage::{Owned, unsize};
 use crate::token::Delivery;
 use crate::{Arguments, Cause, Context, Endpoint, Error, Fault, Handler, Request, Resource, Token};
@@ -14,7 +15,7 @@ pub(crate) enum Verdict {
     Refused(Cause),
 }
 
-pub(crate) type Handlers = Owned<[Option<Owned<dyn FnMut(&mut Shared, &Delivery<'_>) -> Verdict + Send>>]>;
+pub(crate) type Handlers = Gated<Option<Owned<dyn FnMut(&mut Shared, &Delivery<'_>) -> Verdict + Send>>>;
 pub(crate) type ErrorHandler = Owned<dyn FnMut(&Fault) + Send>;
 
 /// What a handler may return: nothing, or a result whose error becomes [`Fault::HandlerFailed`].

@@ -12,6 +12,7 @@
 //! | Reach remote memory | [`Endpoint::attach`], [`Endpoint::put`], [`Endpoint::get`], [`Endpoint::atomic`] |
 //! | Learn of completion | [`Counter`], [`Endpoint::flush`], [`Endpoint::fence`] |
 //! | Act together | [`Endpoint::barrier`], [`Collective`], [`Endpoint::split`] |
+//! | See inside a job | [`Endpoint::statistics`], [`pvar`], [`rlog`] |
 //! | Write a driver | [`driver`] |
 #![no_std]
 
@@ -37,6 +38,7 @@ mod model;
 mod name;
 pub mod nic;
 mod number;
+mod observe;
 mod payload;
 mod platform;
 pub mod pvar;
@@ -57,7 +59,7 @@ mod worklist;
 
 pub use collective::{Collective, CollectiveConfig, Reduction, Team};
 pub use counter::{Counter, Status, Track};
-pub use endpoint::{Config, Endpoint, Limits, Statistics};
+pub use endpoint::{Config, Endpoint, Limits};
 pub use error::{Cause, Error, Fault, Resource};
 pub use handler::{Outcome, Registrar};
 pub use kept::Kept;
@@ -65,6 +67,7 @@ pub use message::{ARGUMENTS_MAX, Arguments, Handler, Kind, Message};
 pub use name::{Name, Peer, Rank};
 pub use number::{Number, Operator};
 pub use payload::{Sink, Source};
+pub use pvar::Statistics;
 pub use region::Range;
 pub use send::Draft;
 pub use span::Span;
@@ -80,6 +83,7 @@ pub mod driver {
     pub use crate::loopback::Loopback;
     #[cfg(loom)]
     pub use crate::model::watch;
+    pub use crate::observe::{Meter, Meters};
     pub use crate::platform::{Awaited, Idle, Platform};
     pub use crate::region::RegionId;
     pub use crate::ring::{Reader, Ring, Writer};

@@ -1,6 +1,7 @@
 //! The table of peers, and putting one frame on its way to one of them.
 
 use crate::frame::{HEAD_BYTES_MAX, HEADER_BYTES, Header, Type, aligned, head_bytes};
+use crate::observe::{Gated, Observer, Tally};
 use crate::storage::Owned;
 use crate::transfer::PeerQueue;
 use crate::transport::{Lane, Transport};
@@ -14,6 +15,8 @@ pub(crate) struct PeerState {
     pub windows: [Window; 2],
     /// The peer's segment, while operations may go straight to it. Otherwise empty.
     pub direct: Span,
+    /// Its counts of traffic, set before any window is open.
+    pub tally: Tally,
     pub lost: bool,
     /// `wait_until` has yet to report the loss.
     pub loss_is_news: bool,
@@ -84,7 +87,8 @@ impl<'a> Head<'a> {
 
 pub(crate) struct Link {
     pub transport: Owned<dyn Transport>,
-    pub peers: Owned<[PeerState]>,
+    pub peers: Gated<PeerState>,
+    pub observer: Observer,
     pub payload_bytes_max: usize,
     /// One more than the first listed peer.
     pub first_listed: u32,
@@ -99,15 +103,17 @@ pub(crate) struct Link {
 impl Link {
     pub fn new(
         storage: &mut Storage,
-        transport: Owned<dyn Transport>,
+        mut transport: Owned<dyn Transport>,
         me: Peer,
         peers: usize,
     ) -> Result<Self, Error> {
         let payload_bytes_max = transport.capabilities(me).payload_bytes_max;
-        let peers = storage.zeroed(peers)?;
+        let (peers, observer) = (storage.zeroed(peers)?.into(), Observer::new(storage)?);
+        transport.count_into(observer.meters());
         Ok(Self {
             transport,
             peers,
+            observer,
             payload_bytes_max,
             first_listed: 0,
             promised: None,
@@ -128,7 +134,7 @@ impl Link {
     /// closes the window, so nothing else is checked.
     #[inline(always)]
     pub fn post(&mut self, peer: Peer, lane: Lane, head: Head<'_>, payload: Span) -> bool {
-        let Some(state) = self.peers.get_mut(peer.index()) else { return false };
+        let Some(state) = self.peers.open_mut().get_mut(peer.index()) else { return false };
         let window = &mut state.windows[lane as usize];
         let is_pooled = payload.len() > window.inline_bytes_max();
         let head_bytes = head_bytes(head.words() + usize::from(is_pooled));
@@ -149,6 +155,7 @@ impl Link {
             frame.skip(head_bytes).copy_from(payload);
             head.write(frame, head_bytes, payload.len())
         };
+        state.tally.posted(lane, head, payload.len());
         if window.publish(frame, header) {
             self.notify(peer, lane);
         }
@@ -226,7 +233,8 @@ impl Link {
             Lane::Reply => (self.promised, self.assured) = (None, 0),
         }
         let window = &mut self.peers[peer.index()].windows[lane as usize];
-        if self.transport.lend(peer, lane, payload_bytes, window) { Ok(()) } else { Err(Error::Full) }
+        let lent = self.transport.lend(peer, lane, payload_bytes, window);
+        if self.lending(peer, lent) { Ok(()) } else { Err(Error::Full) }
     }
 
     /// Makes sure that the next flush of everything visits `peer`.
@@ -292,6 +300,7 @@ impl Link {
     /// Sends the slot with the first `len` bytes of its payload.
     #[inline]
     pub fn publish(&mut self, slot: &mut Slot, head: Head<'_>, len: usize) {
+        self.publishing(slot.peer, slot.lane, head, len);
         let window = &mut self.peers[slot.peer.index()].windows[slot.lane as usize];
         if let Some((_, open)) = self.held.take() {
             *window = open;

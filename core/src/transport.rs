@@ -1,5 +1,6 @@
 //! The contract between the core and a driver.
 
+use crate::observe::Meters;
 use crate::region::RegionId;
 use crate::window::{Batch, Window};
 use crate::{Error, Name, Peer, Rank, Span};
@@ -173,6 +174,9 @@ pub unsafe trait Transport: Send {
     /// The peer sent a malformed frame, so the core takes no more from it. The driver stops touching
     /// memory lent for that peer, and lets the peer know if it can.
     fn cut_off(&mut self, _peer: Peer) {}
+
+    /// Where to keep the driver's own counts, until it is dropped. Set-up may call this twice: the last holds.
+    fn count_into(&mut self, _meters: Meters) {}
 
     /// Prepares for sleep, and starts a new round. Whatever that round misses will wake the platform.
     /// Returns the nanoseconds within which the driver must be polled in any case.

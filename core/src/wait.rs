@@ -206,13 +206,13 @@ impl Endpoint {
     ) -> Option<Option<u64>> {
         self.enter(|endpoint| {
             let Some(driver_timeout) = armed else {
-                let next = endpoint.shared.platform.idle(fruitless - endpoint.spins - 1);
+                let next = endpoint.shared.idle(fruitless - endpoint.spins - 1);
                 return (next == Idle::Sleep).then(|| endpoint.shared.link.transport.arm());
             };
             if fruitless > 0 {
                 let own_timeout = deadline.map(|deadline| deadline.saturating_sub(endpoint.now()));
                 let awaited = awaited(endpoint);
-                endpoint.shared.platform.sleep(awaited, own_timeout.into_iter().chain(driver_timeout).min());
+                endpoint.shared.sleep(awaited, own_timeout.into_iter().chain(driver_timeout).min());
             }
             endpoint.shared.link.transport.disarm();
             None

@@ -7,6 +7,7 @@ use crate::frame::{Frame, Malformed, Type};
 use crate::link::Link;
 use crate::payload::MUST_BE_LENT;
 use crate::region::Pin;
+use crate::rlog::Activity;
 use crate::worklist::Worklist;
 use crate::{Counter, Endpoint, Error, Peer, Rank, Status};
 use zerocopy::FromBytes;
@@ -77,7 +78,11 @@ impl TeamState {
 impl Endpoint {
     /// Runs [`Collective::barrier`] on the world.
     pub fn barrier(&mut self) -> Result<(), Error> {
-        self.run_task(Team::WORLD, &Task::BARRIER)
+        self.traced(
+            Activity::Barrier,
+            #[inline(always)]
+            |endpoint| endpoint.run_task(Team::WORLD, &Task::BARRIER),
+        )
     }
 
     /// Runs a collective, and polls until this member's part has ended.
@@ -88,11 +93,15 @@ impl Endpoint {
     pub fn run(&mut self, team: Team, mut collective: Collective<'_>) -> Result<(), Error> {
         // The task's spans are not used after it has ended, nor after a panic: see `enter`.
         let task = self.task(team, &mut collective, Counter::OWN)?;
-        self.run_any_task(team, &task)
+        self.run_any_task(team, &task, collective.activity())
     }
 
-    fn run_any_task(&mut self, team: Team, task: &Task) -> Result<(), Error> {
-        self.run_task(team, task)
+    fn run_any_task(&mut self, team: Team, task: &Task, activity: Activity) -> Result<(), Error> {
+        self.traced(
+            activity,
+            #[inline(always)]
+            |endpoint| endpoint.run_task(team, task),
+        )
     }
 
     /// A small collective on an idle team needs neither the queue nor a counter.
@@ -137,7 +146,7 @@ impl Endpoint {
         }
         self.counters.check(done.into())?;
         let task = self.task(team, &mut collective, done)?;
-        self.enqueue(team, &task)
+        self.traced(collective.activity(), |endpoint| endpoint.enqueue(team, &task))
     }
 
     #[inline(always)]

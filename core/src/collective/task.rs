@@ -4,6 +4,7 @@ use super::exchange::VALUE_BYTES_MAX;
 use super::reduction::Reduction;
 use crate::error::at_most;
 use crate::region::{Pin, Regions};
+use crate::rlog::Activity;
 use crate::{Counter, Error, Sink, Source, Span};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -91,6 +92,18 @@ impl<'a> Collective<'a> {
     #[inline]
     pub fn with_source(self, source: impl Into<Source<'a>>) -> Self {
         Self { source: Some(source.into()), ..self }
+    }
+
+    #[inline]
+    pub(super) fn activity(&self) -> Activity {
+        match self.form {
+            Form::Barrier => Activity::Barrier,
+            Form::Broadcast => Activity::Broadcast,
+            Form::Reduce => Activity::Reduce,
+            Form::Allreduce => Activity::Allreduce,
+            Form::Allgather => Activity::Allgather,
+            Form::AllToAll => Activity::AllToAll,
+        }
     }
 
     #[inline]

@@ -15,7 +15,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 /// An ordered group of ranks that run collectives together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Team {
-    pub(super) slot: u16,
+    pub(crate) slot: u16,
     generation: u32,
 }
 

@@ -33,7 +33,7 @@ impl Endpoint {
     /// The first `len` bytes of `range`, if they can be loaded and stored now.
     #[inline(always)]
     pub(super) fn direct(&self, range: Range, len: u64) -> Option<Span> {
-        let segment = self.shared.link.peers.get(range.rank.index())?.direct;
+        let segment = self.shared.link.peers.open().get(range.rank.index())?.direct;
         within(segment, range, len)
     }
 

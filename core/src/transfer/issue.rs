@@ -7,6 +7,7 @@ use crate::frame::{Extent, Type};
 use crate::link::{Head, Link};
 use crate::message::Envelope;
 use crate::region::RegionId;
+use crate::rlog::Direct;
 use crate::transport::{Lane, Local, Mapping, Offload, Ticket, Transfer};
 use crate::{Endpoint, Error, Kind, Peer, Span};
 use zerocopy::IntoBytes;
@@ -20,6 +21,7 @@ impl Endpoint {
                 (_, Mapping::Pending) => Err(Error::Full),
                 (Work::Message { .. }, _) => message(link, operation, ticket, mapping),
                 (&Work::Access { is_put, offset, .. }, Mapping::Mapped(memory)) => {
+                    link.moved(operation.peer, Direct::access(is_put), operation.shape.total);
                     copy(operation, is_put, offset, memory)
                 }
                 (&Work::Access { is_put, region, offset }, _) => {
@@ -27,6 +29,7 @@ impl Endpoint {
                 }
                 (Work::Atomic(update), Mapping::Mapped(memory)) => {
                     let old = apply_update(update, memory)?;
+                    link.moved(operation.peer, Direct::Atomic, 0);
                     operation.sink.write(0, &old.as_bytes()[..operation.sink.len()]);
                     Ok(())
                 }
@@ -118,7 +121,7 @@ fn message(
                     operation.source.store(0, memory);
                 }
                 link.publish(&mut slot, head, 0);
-                Ok(())
+                Ok::<_, Error>(())
             })?;
         } else if left > link.payload_bytes_max as u64 {
             let extent = Extent { offset: offset.saturating_add(operation.sent), len: left };
@@ -207,6 +210,7 @@ fn offload(
         Offload::Declined => Ok(false),
         Offload::Full => Err(Error::Full),
         Offload::Started => {
+            link.offloaded(peer, is_put, len);
             operation.sent += len as u64;
             operation.offloads += 1;
             operation.source_lent = is_put && matches!(local, Local::Lent(_));

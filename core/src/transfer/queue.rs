@@ -7,7 +7,9 @@ use super::staging::Staging;
 use super::wire::{Ack, UNTRACKED, Update};
 use super::{Service, TransferConfig};
 use crate::platform::Awaited;
+use crate::pvar::Level;
 use crate::region::{Pin, RegionId};
+use crate::rlog::Activity;
 use crate::storage::Owned;
 use crate::worklist::Worklist;
 use crate::{ARGUMENTS_MAX, Counter, Endpoint, Error, Kind, Peer, Sink, Source, Status, Storage, Track};
@@ -61,6 +63,20 @@ pub(super) enum Work {
     Flush {
         holds: bool,
     },
+}
+
+impl Work {
+    #[inline(always)]
+    fn activity(&self) -> Activity {
+        match self {
+            Self::Message { .. } => Activity::Request,
+            Self::Access { is_put: true, .. } => Activity::Put,
+            Self::Access { is_put: false, .. } => Activity::Get,
+            Self::Atomic(_) => Activity::Atomic,
+            Self::Flush { holds: true } => Activity::Fence,
+            Self::Flush { holds: false } => Activity::Flush,
+        }
+    }
 }
 
 pub(super) struct Operation<'a> {
@@ -185,7 +201,12 @@ impl Transfers {
 
 impl Endpoint {
     /// Accepts an operation, or refuses it with nothing done. Only `Mode::Block` takes a borrowed sink.
-    pub(super) fn submit(&mut self, mut operation: Operation<'_>, mode: Mode) -> Result<Status, Error> {
+    #[inline(always)]
+    pub(super) fn submit(&mut self, operation: Operation<'_>, mode: Mode) -> Result<Status, Error> {
+        self.traced(operation.work.activity(), |endpoint| endpoint.accept(operation, mode))
+    }
+
+    fn accept(&mut self, mut operation: Operation<'_>, mode: Mode) -> Result<Status, Error> {
         let peer = operation.peer;
         self.transfers.service.ok_or(Error::Unsupported)?;
         self.counters.check(operation.track)?;
@@ -221,6 +242,7 @@ impl Endpoint {
         let entry = &mut self.transfers.entries[ticket as usize];
         (self.transfers.first_free, entry.operation) = (entry.next, Some(operation));
         self.transfers.in_use += 1;
+        self.shared.link.observer.raise(Level::Operations);
         self.shared.link.list(peer);
         if let Err(error) = self.issue_or_queue(ticket, mode) {
             self.remove(ticket);
@@ -276,6 +298,7 @@ impl Endpoint {
             self.transfers.entries[state.queue.last as usize].next = ticket;
         }
         (state.queue.last, state.queue.pending) = (ticket, state.queue.pending + 1);
+        self.shared.link.observer.raise(Level::Pending);
         Ok(())
     }
 
@@ -326,6 +349,7 @@ impl Endpoint {
         self.transfers.get(queue.first).issued = true;
         queue.first = self.transfers.entries[queue.first as usize].next;
         (queue.pending, queue.in_flight) = (queue.pending - 1, queue.in_flight + 1);
+        self.shared.link.observer.lower(Level::Pending);
     }
 
     /// Lowers the counters whose moments have come, and ends the operation if nothing is left of it.
@@ -370,6 +394,7 @@ impl Endpoint {
         (entry.operation, entry.next) = (None, self.transfers.first_free);
         self.transfers.first_free = ticket;
         self.transfers.in_use -= 1;
+        self.shared.link.observer.lower(Level::Operations);
         error
     }
 
