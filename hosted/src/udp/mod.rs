@@ -1,0 +1,277 @@
+//! The UDP driver: one socket for all of an endpoint's peers, over the core's reliable delivery.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `hub`, `link` | The state of all peers and of one, under a lock shared with the service thread |
+//! | `agent` | Meeting peers; acknowledging, flushing and retransmitting while the application computes |
+//! | `envelope`, `mtu` | Whose a datagram is, and how long it may be |
+//! | `train`, `socket` | Batched system calls, with segmentation offload |
+
+mod agent;
+mod envelope;
+mod hub;
+mod link;
+mod mtu;
+mod socket;
+mod train;
+
+use crate::diagnostic::report;
+use crate::error::StartError;
+use crate::mesh::{Port, Topic, lock};
+use crate::network::linger;
+use crate::settings::Settings;
+use crate::transports::PAYLOAD_BYTES_MAX;
+use agent::UdpAgent;
+use amring_core::driver::{Batch, Consumed, Event, Lane, Transport, Window};
+use amring_core::{Capabilities, Fault, Features, Peer};
+use hub::Hub;
+use link::{Flush, Link};
+use socket::Socket;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+/// The rounds for which a dead peer's last frames are still offered before its loss is reported.
+const LAST_ROUNDS: u32 = 64;
+/// A burst that has gathered this much starts to leave, so that the peer works while it goes on.
+const BURST_BYTES: usize = 16 << 10;
+
+pub(crate) const CAPABILITIES: Capabilities =
+    Capabilities { name: "udp", payload_bytes_max: PAYLOAD_BYTES_MAX, features: Features::empty() };
+
+pub(crate) fn probe() -> Result<(), StartError> {
+    Socket::new(false).map(drop)
+}
+
+pub(crate) struct Udp {
+    hub: Arc<Mutex<Hub>>,
+    /// How far this round has come through the active peers, counting lanes.
+    cursor: Option<usize>,
+    port: Port,
+    silence_seconds: u32,
+}
+
+impl Udp {
+    pub fn new(port: &Port, settings: &Settings) -> Result<Self, StartError> {
+        let socket = Arc::new(Socket::new(port.spans_hosts())?);
+        port.waiter.add(&*socket, 0)?;
+        let hub = Arc::new(Mutex::new(Hub::new(socket, port.peers_max() as usize)?));
+        port.serve(Topic::Udp, Box::new(UdpAgent { hub: hub.clone(), port: port.clone() }));
+        Ok(Self { hub, cursor: None, port: port.clone(), silence_seconds: settings.silence_seconds })
+    }
+
+    /// Unlocks the hub after traffic, with the service thread ready to take over.
+    #[inline]
+    fn hand_over(&self, mut hub: MutexGuard<'_, Hub>, has_waiting_bytes: bool) {
+        if hub.summon(has_waiting_bytes) {
+            drop(hub);
+            self.port.wake_service();
+        }
+    }
+
+    /// Sends a note. The hub is unlocked first, since the mesh calls the agent under a lock of its own.
+    #[cold]
+    fn tell(&self, hub: MutexGuard<'_, Hub>, peer: Peer, what: u32) {
+        let note = agent::note(what, &hub, peer);
+        drop(hub);
+        self.port.send(peer, note);
+    }
+
+    #[cold]
+    fn connect(&self, mut hub: MutexGuard<'_, Hub>, peer: Peer) {
+        if let Err(error) = hub.connect(peer) {
+            drop(hub);
+            report(self.port.me().rank, error);
+            self.port.abort(1);
+        }
+        self.tell(hub, peer, agent::OFFER);
+    }
+
+    /// Sends what the round made due, and gives a loss whose time has come.
+    fn end_round(&self, mut hub: MutexGuard<'_, Hub>) -> Option<Event> {
+        if hub.active.is_empty() {
+            return take_loss(&mut hub);
+        }
+        let now = hub.now();
+        let (mut has_traffic, mut has_waiting_bytes, mut suspect) = (false, false, None);
+        hub.pump_active(now, |peer, link| {
+            if link.connection.is_garbled() || link.is_suspect(now) {
+                suspect = Some(peer);
+            }
+            let waiting = link.connection.unsent_bytes();
+            let is_urged = link.pace.is_holding() && link.pace.poll(waiting);
+            if is_urged || link.deadline.is_some_and(|at| now >= at) {
+                (has_traffic, has_waiting_bytes) = (true, has_waiting_bytes || waiting > 0);
+            }
+            is_urged
+        });
+        hub.retire_idle();
+        let loss = take_loss(&mut hub);
+        if has_traffic {
+            self.hand_over(hub, has_waiting_bytes);
+        } else {
+            drop(hub);
+        }
+        suspect.into_iter().for_each(|peer| self.examine(peer));
+        loss
+    }
+
+    /// Cuts off a peer that sends no frames, or that runs and yet cannot be reached. Otherwise asks if it runs.
+    #[cold]
+    fn examine(&self, peer: Peer) {
+        let (mut hub, rank) = (lock(&self.hub), self.port.name(peer).rank);
+        let Some(link) = hub.activate(peer) else { return };
+        let cause = if link.connection.is_garbled() {
+            Fault::BadFrame(rank).to_string()
+        } else if link.pongs >= self.silence_seconds {
+            format!(
+                "rank {rank} runs, but has answered no datagram for {} s and is cut off; let UDP through, or set \
+                 AMRING_TRANSPORT=tcp",
+                self.silence_seconds
+            )
+        } else {
+            link.await_pong();
+            return self.tell(hub, peer, agent::PING);
+        };
+        link.is_closed = true;
+        hub.dying.push((peer, 0));
+        drop(hub);
+        report(self.port.me().rank, cause);
+        self.port.cut_off(peer);
+    }
+}
+
+/// A lost peer, once the socket is empty and the frames that did arrive have been handled.
+#[inline]
+fn take_loss(hub: &mut Hub) -> Option<Event> {
+    let (peer, rounds) = hub.dying.first_mut()?;
+    let (peer, is_first_look) = (*peer, *rounds == LAST_ROUNDS);
+    *rounds = rounds.saturating_sub(1);
+    let link = hub.links[peer.index()].as_deref_mut();
+    if *rounds > 0 && link.as_ref().is_some_and(|link| is_first_look || hub.is_flowing || link.has_frames()) {
+        return None;
+    }
+    // The memory stays, since the core may still hold spans into it.
+    link.into_iter().for_each(|link| link.is_closed = true);
+    hub.dying.remove(0);
+    Some(Event::Lost(peer))
+}
+
+// SAFETY: windows and batches lie in a link's pages, which the hub keeps until the driver is gone. A
+// connection never writes a window's room or a batch, whichever thread calls it.
+#[allow(unsafe_code)]
+unsafe impl Transport for Udp {
+    fn capabilities(&self, _peer: Peer) -> Capabilities {
+        CAPABILITIES
+    }
+
+    fn lend(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut Window) -> bool {
+        let mut hub = lock(&self.hub);
+        let Some(link) = &mut hub.links[peer.index()] else {
+            self.connect(hub, peer);
+            return false;
+        };
+        if !link.is_open() {
+            return false;
+        }
+        let is_lent = link.connection.lend(lane, payload_bytes, window);
+        let waiting = link.connection.unsent_bytes();
+        if waiting >= if is_lent { BURST_BYTES } else { 1 } {
+            let has_waiting_bytes = hub.pump(peer, if is_lent { Flush::WholeDatagrams } else { Flush::All });
+            self.hand_over(hub, has_waiting_bytes);
+        }
+        is_lent
+    }
+
+    fn notify(&mut self, peer: Peer, lane: Lane, window: &mut Window) {
+        let mut hub = lock(&self.hub);
+        let Some(link) = hub.activate(peer) else { return };
+        link.connection.publish(lane, window.cursor());
+        if link.pace.is_holding() {
+            return;
+        }
+        let has_waiting_bytes = link.pace.hold() || {
+            let has_waiting_bytes = hub.pump(peer, Flush::All);
+            hub.activate(peer).into_iter().for_each(|link| link.pace.sent());
+            has_waiting_bytes
+        };
+        self.hand_over(hub, has_waiting_bytes);
+    }
+
+    fn receive(&mut self) -> Option<Event> {
+        let mut hub = lock(&self.hub);
+        let mut cursor = self.cursor.take().unwrap_or_else(|| {
+            hub.read();
+            0
+        });
+        while let Some(&peer) = hub.active.get(cursor / 2) {
+            let lane = Lane::BOTH[cursor % 2];
+            cursor += 1;
+            let Some(link) = hub.links[peer.index()].as_mut().filter(|link| !link.is_closed) else {
+                continue;
+            };
+            if let Some(batch) = link.connection.batch(peer, lane) {
+                link.pace.heard();
+                self.cursor = Some(cursor);
+                return Some(Event::Frames(batch));
+            }
+        }
+        self.end_round(hub)
+    }
+
+    fn release(&mut self, batch: &Batch, consumed: Consumed) {
+        let mut hub = lock(&self.hub);
+        if let Some(link) = hub.activate(batch.peer).filter(|_| consumed.bytes > 0) {
+            link.connection.release(batch.lane, consumed.bytes);
+            link.deadline = Some(0);
+            self.hand_over(hub, false);
+        }
+    }
+
+    fn cut_off(&mut self, peer: Peer) {
+        lock(&self.hub).activate(peer).into_iter().for_each(|link| link.is_closed = true);
+        report(self.port.me().rank, Fault::BadFrame(self.port.name(peer).rank));
+        self.port.cut_off(peer);
+    }
+
+    fn arm(&mut self) -> Option<u64> {
+        let mut hub = lock(&self.hub);
+        (self.cursor, hub.is_armed) = (None, true);
+        let now = hub.now();
+        let timeout = hub.pump_active(now, |_, link| {
+            link.pace.end_hold();
+            link.connection.hurry();
+            true
+        });
+        if hub.dying.is_empty() { timeout } else { Some(0) }
+    }
+
+    fn disarm(&mut self) {
+        lock(&self.hub).is_armed = false;
+    }
+}
+
+/// Keeps answering and retransmitting until every peer has what was sent to it, or needs it no more.
+impl Drop for Udp {
+    fn drop(&mut self) {
+        if self.port.is_forked() {
+            return;
+        }
+        {
+            let hub = &mut *lock(&self.hub);
+            hub.dying.iter().for_each(|(peer, _)| {
+                hub.links[peer.index()].iter_mut().for_each(|link| link.is_closed = true)
+            });
+            hub.links.iter_mut().flatten().for_each(|link| link.bid_farewell(&mut hub.train));
+        }
+        linger(self.port.linger(), || {
+            let mut hub = lock(&self.hub);
+            hub.drain();
+            let now = hub.now();
+            hub.pump_active(now, |_, link| {
+                link.connection.hurry();
+                true
+            });
+            let is_done = |link: &Link| link.is_closed || link.has_left || link.connection.is_drained();
+            hub.links.iter().flatten().all(|link| is_done(link))
+        });
+    }
+}

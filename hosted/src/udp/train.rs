@@ -1,0 +1,112 @@
+//! Gathering datagrams for one system call.
+//!
+//! Those of equal length to one peer become a single message, which the kernel or the NIC cuts up again.
+//! Long data is not copied, so a train leaves before any connection next receives.
+
+use super::envelope::{ENVELOPE_BYTES, Envelope, Kind, Label};
+use super::mtu::DATAGRAM_BYTES_MAX;
+use super::socket::{MESSAGES_MAX, Message, PARTS_MAX, Socket};
+use crate::error::{Doing, StartError};
+use crate::network::system::Pages;
+use amring_core::Span;
+use rustix::net::SocketAddrAny;
+use std::sync::Arc;
+use zerocopy::IntoBytes;
+
+/// The most datagrams in a message that every kernel with segmentation takes.
+const SEGMENTS_MAX: usize = 64;
+/// Data up to this length is cheaper to copy than to name.
+const COPIED_BYTES_MAX: usize = 512;
+const HEADS_BYTES: usize = 64 << 10;
+
+/// Where a peer takes datagrams.
+pub(super) struct Destination {
+    pub address: SocketAddrAny,
+    pub label: Label,
+}
+
+pub(super) struct Train {
+    socket: Arc<Socket>,
+    can_segment: bool,
+    messages: Vec<Message>,
+    parts: Vec<Span>,
+    /// Envelopes, heads and short data, and after them zeros to pad trials with.
+    memory: Pages,
+    used_bytes: usize,
+    /// Whether the last message is of data, and ends with a datagram of its full length.
+    is_open: bool,
+}
+
+impl Train {
+    pub fn new(socket: Arc<Socket>) -> Result<Self, StartError> {
+        Ok(Self {
+            can_segment: socket.can_segment,
+            socket,
+            messages: Vec::with_capacity(MESSAGES_MAX),
+            parts: Vec::with_capacity(PARTS_MAX),
+            memory: Pages::new(HEADS_BYTES + DATAGRAM_BYTES_MAX).doing("make the UDP driver's buffers")?,
+            used_bytes: 0,
+            is_open: false,
+        })
+    }
+
+    /// Adds a datagram whose body is `head` and then `data`.
+    pub fn push(&mut self, to: &Destination, kind: Kind, head: &[u8], data: Span) {
+        let (copied, named) =
+            if data.len() <= COPIED_BYTES_MAX { (data, None) } else { (Span::EMPTY, Some(data)) };
+        let own_bytes = ENVELOPE_BYTES + head.len() + copied.len();
+        if self.messages.len() == MESSAGES_MAX
+            || self.parts.len() + 2 > PARTS_MAX
+            || self.used_bytes + own_bytes > HEADS_BYTES
+        {
+            self.send();
+        }
+        let own = self.memory.span().part(self.used_bytes, own_bytes);
+        self.used_bytes += own_bytes;
+        let body_bytes = head.len() + data.len();
+        own.write(Envelope { label: to.label, kind, body_bytes: body_bytes as u16 }.as_bytes());
+        own.skip(ENVELOPE_BYTES).write(head);
+        own.skip(ENVELOPE_BYTES + head.len()).copy_from(copied);
+        let first = self.parts.len();
+        self.parts.extend([own].into_iter().chain(named));
+        self.couple(&to.address, first, ENVELOPE_BYTES + body_bytes, kind == Kind::Data);
+    }
+
+    /// Makes the parts from `first` on the end of the last message, or else a new one.
+    fn couple(&mut self, to: &SocketAddrAny, first: usize, bytes: usize, is_data: bool) {
+        let is_open = is_data && self.can_segment;
+        match self.messages.last_mut().filter(|last| is_open && self.is_open && last.to == *to) {
+            Some(last)
+                if bytes <= last.datagram_bytes
+                    && last.bytes + bytes <= DATAGRAM_BYTES_MAX.min(SEGMENTS_MAX * last.datagram_bytes) =>
+            {
+                (last.parts.end, last.bytes) = (self.parts.len(), last.bytes + bytes);
+                self.is_open = bytes == last.datagram_bytes;
+            }
+            _ => {
+                let parts = first..self.parts.len();
+                self.messages.push(Message { to: to.clone(), parts, bytes, datagram_bytes: bytes });
+                self.is_open = is_open;
+            }
+        }
+    }
+
+    /// Adds a trial of `bytes` in all, twice so that chance seldom decides, and its query.
+    pub fn push_trial(&mut self, to: &Destination, bytes: usize) {
+        let padding = self.memory.span().part(HEADS_BYTES, bytes - ENVELOPE_BYTES);
+        (0..2).for_each(|_| self.push(to, Kind::Trial, &[], padding));
+        self.push(to, Kind::Query, &(bytes as u16).to_le_bytes(), Span::EMPTY);
+    }
+
+    #[inline]
+    pub fn send(&mut self) {
+        match (self.messages.as_slice(), self.parts.as_slice()) {
+            ([], _) => return,
+            ([only], &[datagram]) => self.socket.send_one(&only.to, datagram),
+            (messages, parts) => self.can_segment &= self.socket.send_all(messages, parts),
+        }
+        self.messages.clear();
+        self.parts.clear();
+        self.used_bytes = 0;
+    }
+}
