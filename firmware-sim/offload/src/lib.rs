@@ -10,12 +10,18 @@ pub use server::{Server, Tally};
 
 use amring_core::{Endpoint, Handler, Range, Rank};
 use client::{Client, Failure};
+use core::num::NonZeroU32;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// How many keys the store holds.
 pub const ENTRIES_MAX: usize = 64;
 /// The longest value.
 pub const VALUE_BYTES_MAX: usize = 56;
+
+/// The longest payload on the example's serial link.
+pub const SERIAL_PAYLOAD_BYTES: usize = 256;
+/// The speed that its timers assume.
+pub const SERIAL_BITS_PER_SECOND: NonZeroU32 = NonZeroU32::new(921_600).unwrap();
 
 /// Stores the payload under a key.
 pub const INSERT: Handler<u32> = Handler::at(0);

@@ -1,5 +1,7 @@
 //! The host process that `firmware-sim/image/run` starts against the emulated firmware.
 
+mod serial;
+
 use amring::device::{self, DEVICE};
 use amring_offload::{client::Client, echo};
 use clap::{Parser, ValueEnum};
@@ -13,13 +15,15 @@ enum Firmware {
     Echo,
     /// The key-value store, behind a window
     Store,
+    /// The key-value store, behind a serial port that is a Unix socket
+    Serial,
 }
 
 /// Sends requests to firmware, and checks every answer
 #[derive(Parser)]
 struct Arguments {
     firmware: Firmware,
-    /// The window's file
+    /// The window's file, or the port's socket
     path: PathBuf,
     /// Where the window starts in it
     #[arg(long, default_value_t = 0)]
@@ -32,14 +36,21 @@ struct Arguments {
 fn main() -> Result<(), Box<dyn Error>> {
     let Arguments { firmware, path, offset, requests } = Arguments::parse();
     let options = device::Options { offset, start_timeout: Duration::from_secs(60), ..Default::default() };
-    let mut endpoint = device::open(path, options)?;
+    let mut endpoint = match firmware {
+        Firmware::Echo | Firmware::Store => device::open(path, options)?,
+        Firmware::Serial => serial::open(&path)?,
+    };
     match firmware {
         Firmware::Echo => echo::check(&mut endpoint, DEVICE, requests)?,
-        Firmware::Store => {
+        Firmware::Store | Firmware::Serial => {
             let mut client = Client::install(&mut endpoint, DEVICE)?;
             client.check_all(&mut endpoint, requests)?;
             println!("host: expects {} hits and {} misses", client.tally.hits, client.tally.misses);
             client.quit(&mut endpoint)?;
+            let ended = endpoint.wait_timeout(Duration::from_secs(60), |_| false);
+            if ended != Err(amring::Error::PeerLost(DEVICE)) {
+                return Err("the firmware's end was not reported".into());
+            }
         }
     }
     println!("host: verified the answers to {requests} requests");
