@@ -119,7 +119,7 @@ pub(super) struct Session<H: Hooks> {
     theirs: Block,
     number: u32,
     /// Whether the other side has ever had this number.
-    met: bool,
+    pub met: bool,
 }
 
 impl<H: Hooks> Session<H> {
@@ -145,8 +145,7 @@ impl<H: Hooks> Session<H> {
         announce(self.mine, &mut self.hooks);
     }
 
-    /// Whether the positions that were loaded before this call belong to this session. Those of a side
-    /// that has stopped still do.
+    /// Whether the other side's positions belong to this session. Those of one that has stopped still do.
     pub fn is_joined(&mut self) -> Result<bool, Loss> {
         let joined = self.theirs.get(Word::Session) & !CLOSED == self.number;
         self.met |= joined;

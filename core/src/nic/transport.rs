@@ -76,8 +76,9 @@ impl<H: Hooks> WindowTransport<H> {
         while let Some(channel) = self.channels.get(usize::from(self.next)) {
             let (peer, lane) = (Peer((self.next / 2).into()), Lane::BOTH[usize::from(self.next % 2)]);
             self.next += 1;
-            let arrived = channel.arrived();
-            if arrived.is_ok_and(Span::is_empty) || !self.reaches(peer)? {
+            // A position counts only if the session held both before and after it was loaded.
+            let (had_met, arrived) = (self.session.met || peer != self.other, channel.arrived());
+            if !had_met || arrived.is_ok_and(Span::is_empty) || !self.reaches(peer)? {
                 continue;
             }
             let frames = arrived?;
