@@ -114,7 +114,7 @@ impl Link {
     #[inline]
     pub fn publishing(&mut self, peer: Peer, lane: Lane, head: Head<'_>, len: usize) {
         if let Some(entry) = leaving(lane, head, len) {
-            self.pass(self.peers[peer.index()].tally, peer, Direction::Sent, entry);
+            self.pass_frame(self.peers[peer.index()].tally, peer, Direction::Sent, head.frame_type, entry);
         }
     }
 
@@ -127,9 +127,11 @@ impl Link {
     /// A frame has arrived that is not a Short or Medium message.
     #[inline]
     pub fn received(&mut self, peer: Peer, frame: &Frame<'_>) {
-        if let Some(kind) = frame.header.frame_type().ok().and_then(library_kind) {
+        if let Ok(frame_type) = frame.header.frame_type()
+            && let Some(kind) = library_kind(frame_type)
+        {
             let entry = (kind as usize, frame.payload.len() as u64);
-            self.pass(self.observer.receiving, peer, Direction::Received, entry);
+            self.pass_frame(self.observer.receiving, peer, Direction::Received, frame_type, entry);
         }
     }
 
@@ -141,6 +143,15 @@ impl Link {
         }
         self.observer.word(Count::refused_messages).add(1);
         self.observer.word(Count::dropped_notices).add(dropped.into());
+    }
+
+    /// Of a collective, only the data is drawn. Its opening may reach a rank that has not started its trace.
+    #[inline(always)]
+    fn pass_frame(&mut self, tally: Tally, peer: Peer, direction: Direction, frame_type: Type, entry: Entry) {
+        match frame_type {
+            Type::Exchange | Type::Ready => tally.count(direction, entry),
+            _ => self.pass(tally, peer, direction, entry),
+        }
     }
 
     /// Counts a frame, and records its end of an arrow. The count numbers the arrow at both ends, so they

@@ -2,7 +2,7 @@
 
 use super::names::{Direct, LIBRARY_STATES, StateId, tag};
 use super::record::HalfArrow;
-use super::writer::{BUFFER_BYTES_MIN, Disk, Entered, Log};
+use super::writer::{Disk, Entered, Log};
 use crate::observe::{Meter, Words};
 use crate::pvar::{Count, Direction};
 use crate::storage::unsize;
@@ -155,13 +155,10 @@ impl Endpoint {
     /// Arrows are numbered by each peer's counts, so [`enable_variables`](Self::enable_variables) comes first.
     ///
     /// On a host, `AMRING_TRACE` does this. An image that never calls it does not link the writer.
-    pub fn start_trace(&mut self, mut disk: impl Disk + 'static) -> Result<(), Error> {
+    pub fn start_trace(&mut self, disk: impl Disk + 'static) -> Result<(), Error> {
         let (rank, ranks, observer) = (self.rank(), self.size(), &mut self.shared.link.observer);
         if observer.variables.is_none() || observer.trace.is_some() {
             return Err(Error::Invalid("a trace is started once, after variables are enabled"));
-        }
-        if disk.buffer().len() < BUFFER_BYTES_MIN {
-            return Err(Error::Invalid("a trace's buffer has at least 120 bytes"));
         }
         let mut log = Log::new(rank, disk);
         log.dropped_meter = Meter(Words::at(&observer.counts[Count::dropped_records as usize..]));

@@ -20,7 +20,8 @@ pub trait Disk: Send {
         self.now()
     }
 
-    /// Where records collect: at least [`BUFFER_BYTES_MIN`] bytes, and the same ones until a flush succeeds.
+    /// Where records collect: the same bytes until a flush succeeds, after which they are at least
+    /// [`BUFFER_BYTES_MIN`].
     ///
     /// A record's header is stored last, so in a buffer that starts as zeros and outlives the process, a
     /// record that has a header is whole.
