@@ -7,6 +7,7 @@ use crate::settings::Settings;
 use crate::shm::Shm;
 use crate::tcp::Tcp;
 use crate::transports::PAYLOAD_BYTES_MAX;
+use crate::udp::Udp;
 use crate::{StartError, TransportChoice};
 use amring_core::driver::{Loopback, Transport};
 use amring_core::{Config, Endpoint, Storage, TransferConfig};
@@ -32,6 +33,7 @@ impl Factory {
                 self.over(&port, |storage| Ok(Loopback::new(storage, PAYLOAD_BYTES_MAX)?))
             }
             _ if port.roster().is_all_shared() => self.over(&port, |_| self.shm(&port)),
+            TransportChoice::Udp => self.routed(&port, Udp::new(&port, &self.settings)?),
             _ => self.routed(&port, Tcp::new(&port)),
         }?;
         endpoint.enable_transfers(&TransferConfig::default())?;

@@ -33,6 +33,7 @@ mod shm;
 mod system;
 mod tcp;
 mod transports;
+mod udp;
 mod waiter;
 
 pub use amring_core::*;

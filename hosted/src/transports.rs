@@ -1,6 +1,6 @@
 //! The drivers that a user can name, and whether this host has them.
 
-use crate::{shm, tcp};
+use crate::{shm, tcp, udp};
 use amring_core::Capabilities;
 use amring_core::driver::Loopback;
 use std::{fmt, str::FromStr};
@@ -20,12 +20,19 @@ pub enum TransportChoice {
     Shm,
     /// TCP, even between ranks on one host.
     Tcp,
+    /// UDP, between all ranks.
+    Udp,
 }
 
 impl TransportChoice {
     /// Every choice, with its name.
-    pub const ALL: &[(&str, Self)] =
-        &[("auto", Self::Auto), ("loopback", Self::Loopback), ("shm", Self::Shm), ("tcp", Self::Tcp)];
+    pub const ALL: &[(&str, Self)] = &[
+        ("auto", Self::Auto),
+        ("loopback", Self::Loopback),
+        ("shm", Self::Shm),
+        ("tcp", Self::Tcp),
+        ("udp", Self::Udp),
+    ];
 }
 
 impl FromStr for TransportChoice {
@@ -72,6 +79,11 @@ pub fn transports(settings: &crate::settings::Settings) -> Vec<TransportReport> 
             capabilities: tcp::CAPABILITIES,
             reaches: "ranks on any host",
             unavailable: tcp::probe().err().map(|error| error.to_string()),
+        },
+        TransportReport {
+            capabilities: udp::CAPABILITIES,
+            reaches: "ranks on any host",
+            unavailable: udp::probe().err().map(|error| error.to_string()),
         },
     ]
 }

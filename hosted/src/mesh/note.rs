@@ -27,6 +27,8 @@ pub(crate) enum Topic {
     Shm,
     /// For the TCP driver.
     Tcp,
+    /// For the UDP driver.
+    Udp,
 }
 
 /// The two addresses of a connection on which the right rank has answered.
@@ -41,7 +43,6 @@ pub(crate) struct Note {
     pub(super) bytes: [u8; NOTE_BYTES],
     pub descriptors: Vec<Arc<OwnedFd>>,
     /// How a note from another host came.
-    #[allow(dead_code)]
     pub path: Option<Path>,
 }
 

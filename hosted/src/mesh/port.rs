@@ -86,7 +86,6 @@ impl Port {
     }
 
     /// Whether any rank is on another host. If not, nothing may listen on an outside address.
-    #[allow(dead_code)]
     pub fn spans_hosts(&self) -> bool {
         self.roster.far_rank().is_some()
     }
