@@ -9,7 +9,7 @@ use crate::survey::Level;
 use crate::{Error, Tally, Trace};
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{BufWriter, Seek, Write};
+use std::io::{self, BufWriter, Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use zerocopy::IntoBytes;
@@ -66,6 +66,10 @@ impl Trace {
     /// Writes the trace as one `.rlog` file, as MPICH's `irlog2rlog` does.
     pub fn merge(&self, output: &Path) -> Result<Tally, Error> {
         let sections = sections(&self.survey.levels)?;
+        if arrows_header(self.survey.ends / 2).is_err() {
+            // Only pairing tells whether these fit, and it is much quicker without writing gigabytes.
+            self.stream_arrows(&mut io::sink())?;
+        }
         self.write_to(output, |mut file| {
             self.write_states(file)?;
             let (arrows, unpaired) = self.write_arrows(file)?;
@@ -88,16 +92,22 @@ impl Trace {
         if !self.survey.has_arrows {
             return Ok((0, 0));
         }
-        let (start, mut count) = (file.stream_position()?, 0);
-        let mut out = BufWriter::with_capacity(buffer_bytes(1), file);
-        out.write_all(&[0; HEADER_BYTES])?;
+        let start = file.stream_position()?;
+        file.write_all(&[0; HEADER_BYTES])?;
+        let (count, unpaired) = self.stream_arrows(&mut BufWriter::with_capacity(buffer_bytes(1), file))?;
+        file.write_all_at(arrows_header(count)?.as_bytes(), start)?;
+        Ok((count, unpaired))
+    }
+
+    /// Returns how many arrows were written, and how many ends are unpaired.
+    fn stream_arrows(&self, out: &mut impl Write) -> Result<(u64, u64), Error> {
+        let mut count = 0;
         let unpaired = self.arrows(|arrow| {
             count += 1;
             arrows_header(count)?;
             Ok(out.write_all(arrow.as_bytes())?)
         })?;
         out.flush()?;
-        file.write_all_at(arrows_header(count)?.as_bytes(), start)?;
         Ok((count, unpaired))
     }
 

@@ -19,6 +19,8 @@ pub struct Survey {
     pub ranks: BTreeSet<i32>,
     /// Whether there is an end of a message, or a section for arrows.
     pub has_arrows: bool,
+    /// How many ends of messages there are, paired or not.
+    pub ends: u64,
     /// The earliest and the latest time.
     pub times: Option<[f64; 2]>,
     communicators: Option<[i32; 2]>,
@@ -102,6 +104,7 @@ impl Survey {
 
     fn end(&mut self, rank: i32, time: f64) {
         self.has_arrows = true;
+        self.ends += 1;
         self.ranks.insert(rank);
         widen(&mut self.times, time);
     }

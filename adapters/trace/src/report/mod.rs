@@ -27,7 +27,7 @@ const SCRIPT: &str = concat!(
     include_str!("page/main.js"),
 );
 
-/// The most records that a page holds one by one, at about 5 bytes each. An arrow counts as two.
+/// The most records that a page holds one by one, at about 7 bytes each. An arrow counts as two.
 const RECORDS_MAX: u64 = 16_000_000;
 /// Where a tag is split, so that the kind and the sequence number in the library's own tags each change little.
 const TAG_LOW_BITS: u32 = 27;

@@ -6,8 +6,9 @@ const AXIS = 24,
   MARGIN = 2;
 /** Events and groups that are narrower than this many pixels are drawn as shares of their columns. */
 const NARROW = 2;
-/** With more arrows in view than this, a sample is drawn. */
+/** With more arrows in view than this, a sample is drawn, of one in so many pixels. */
 const ARROWS_MAX = 600;
+const SAMPLE_PIXELS = 7;
 const DIMMED = [170, 175, 185];
 
 class Timeline {
@@ -37,7 +38,9 @@ class Timeline {
       top += band.height;
     }
     byId("extent").style.height = `${top}px`;
-    ({ clientWidth: this.width, clientHeight: this.height } = byId("scroller"));
+    // A hidden window has no size.
+    this.width = Math.max(byId("scroller").clientWidth, 2 * this.gutter);
+    this.height = Math.max(byId("scroller").clientHeight, AXIS);
     this.canvas.style.height = `${this.height}px`;
     this.canvas.width = this.width * devicePixelRatio;
     this.canvas.height = this.height * devicePixelRatio;
@@ -85,7 +88,8 @@ class Timeline {
       .map((row) => ({ ...row, ...this.gather(row.series) }));
     this.drawColumns();
     this.rows.forEach((row) => row.boxes.forEach((box) => this.drawBox(row.top, box)));
-    Object.assign(this, withArrows ? this.gatherArrows() : { lines: [], sampled: false });
+    const all = withArrows ? this.gatherArrows(-Infinity) : { lines: [], sampled: false };
+    Object.assign(this, all.lines.length < ARROWS_MAX ? all : this.gatherArrows(SAMPLE_PIXELS));
     this.drawArrows();
   }
 
@@ -189,39 +193,23 @@ class Timeline {
     context.fillText(label, left + 4, top + this.rowHeight / 2, width - 8);
   }
 
-  /** The arrows in view or, if they are too many, those that end some pixels apart. */
-  gatherArrows() {
+  /** The arrows in view that end at least `pixels` apart, and whether that leaves any out. */
+  gatherArrows(pixels) {
     const middle = (rank) => this.bands.get(rank).top + this.bands.get(rank).height / 2 - this.scroll;
-    const groups = this.arrows.groupsWithin(this.view),
-      lines = [];
-    const crowded = groups.reduce((sum, group) => sum + group.count, 0) > ARROWS_MAX;
-    const spacing = crowded ? 7 / this.scale : -Infinity;
-    let sampled = false,
-      next = -Infinity;
+    const lines = [];
+    let sampled = false;
+    let next = -Infinity;
     const take = (start, end, [source, destination, tagHigh, tagLow, bytes, backwards]) => {
-      const [sent, received] = backwards ? [end, start] : [start, end],
-        y0 = middle(source),
-        y1 = middle(destination);
+      const [y0, y1] = [middle(source), middle(destination)];
       if (Math.max(y0, y1) < AXIS || Math.min(y0, y1) > this.height) return;
-      if (end < next || lines.length >= ARROWS_MAX) return void (sampled = true);
-      next = end + spacing;
-      lines.push({
-        x0: this.x(sent),
-        y0,
-        x1: this.x(received),
-        y1,
-        source,
-        destination,
-        tagHigh,
-        tagLow,
-        bytes,
-        sent,
-        received,
-      });
+      if (end < next) return void (sampled = true);
+      const [sent, received] = backwards ? [end, start] : [start, end];
+      const [x0, x1] = [this.x(sent), this.x(received)];
+      lines.push({ x0, y0, x1, y1, source, destination, tagHigh, tagLow, bytes, sent, received });
+      next = lines.length < ARROWS_MAX ? end + pixels / this.scale : Infinity;
     };
-    for (const group of groups) {
-      if (group.hasDetail && group.end >= next && lines.length < ARROWS_MAX)
-        this.arrows.each(group, this.view, take);
+    for (const group of this.arrows.groupsWithin(this.view)) {
+      if (group.hasDetail && group.end >= next) this.arrows.each(group, this.view, take);
       else sampled = true;
     }
     return { lines, sampled };
