@@ -13,6 +13,9 @@ use amring_core::{Capabilities, Error, Features, Name, Peer, Span};
 /// As on a host.
 pub(crate) const PAYLOAD_BYTES_MAX: usize = 64 << 10;
 
+/// The empty polls of a blocking call on its way to sleep, which are spared the world's lock.
+const QUIET_POLLS: u32 = 3;
+
 pub(crate) struct Port {
     node: Node,
     station: StationId,
@@ -22,12 +25,14 @@ pub(crate) struct Port {
     bounced: Vec<u8>,
     /// How many lanes this round has yet to offer. `None` between rounds.
     round: Option<usize>,
+    /// A turn in which nothing is left to receive, and how many more polls may rely on that.
+    quiet: (u64, u32),
 }
 
 impl Port {
     pub fn new(node: Node, station: StationId) -> Self {
         let scratch = Pages::new(frame_bytes_max(PAYLOAD_BYTES_MAX));
-        Self { node, station, scratch, bounced: Vec::new(), round: None }
+        Self { node, station, scratch, bounced: Vec::new(), round: None, quiet: (0, 0) }
     }
 
     fn open(&mut self, window: &mut Window) {
@@ -72,6 +77,10 @@ unsafe impl Transport for Port {
     }
 
     fn receive(&mut self) -> Option<Event> {
+        if self.quiet.0 == self.node.world.turn() && self.quiet.1 > 0 {
+            (self.round, self.quiet.1) = (None, self.quiet.1 - 1);
+            return None;
+        }
         let event = self.node.ask(|world| {
             let is_first = self.round.is_none();
             let left = self.round.get_or_insert_with(|| world.ready_lanes(self.station));
@@ -100,7 +109,12 @@ unsafe impl Transport for Port {
     }
 
     fn release(&mut self, batch: &Batch, consumed: Consumed) {
-        self.node.ask(|world| world.release(self.station, batch.peer, batch.lane, consumed.bytes));
+        self.node.ask(|world| {
+            world.release(self.station, batch.peer, batch.lane, consumed.bytes);
+            if world.is_quiet(self.station) {
+                self.quiet = (self.node.world.turn(), QUIET_POLLS);
+            }
+        });
     }
 
     fn cut_off(&mut self, peer: Peer) {

@@ -107,6 +107,7 @@ impl<'a> Run<'a> {
     }
 
     fn resume(&mut self, rank: Rank) {
+        self.world.begin_turn();
         let fiber = &mut self.fibers[rank.index()];
         let problem = match catch_unwind(AssertUnwindSafe(|| fiber.as_mut()?.resume())) {
             Ok(None) => return,

@@ -58,6 +58,8 @@ pub struct Simulation {
 impl Simulation {
     /// A job of 1 to [`RANKS_MAX`] ranks, with a host's limits, default [`Links`] and no faults.
     pub fn new(ranks: u32) -> Self {
+        let host = TransferConfig::default();
+        let transfers = if ranks > 1024 { TransferConfig { operations_max: 64, counters_max: 512, ..host } } else { host };
         Self {
             size: ranks,
             seed: None,
@@ -67,7 +69,7 @@ impl Simulation {
             twice: false,
             steps_max: 50_000_000,
             stack_bytes: 2 << 20,
-            tables: Default::default(),
+            tables: (transfers, CollectiveConfig::default()),
         }
     }
 
@@ -108,7 +110,8 @@ impl Simulation {
         Self { stack_bytes, ..self }
     }
 
-    /// The sizes of each endpoint's tables. The defaults are a host's.
+    /// The sizes of each endpoint's tables. The defaults are a host's, except that a job of over 1,024 ranks
+    /// has 64 operations in flight and 512 counters on each.
     pub fn tables(self, transfers: TransferConfig, collectives: CollectiveConfig) -> Self {
         Self { tables: (transfers, collectives), ..self }
     }

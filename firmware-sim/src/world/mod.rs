@@ -28,22 +28,34 @@ use crate::{Failure, Problem, Report, Seed, Simulation};
 use agenda::{Agenda, Event};
 use amring_core::{Name, Rank};
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 /// An endpoint may be sent to another thread, so the world has a lock, for which nobody ever waits.
 /// It is never held across a switch of ranks.
 #[derive(Clone)]
-pub(crate) struct SharedWorld(Arc<Mutex<World>>);
+pub(crate) struct SharedWorld(Arc<(Mutex<World>, AtomicU64)>);
 
 impl SharedWorld {
     pub fn new(world: World) -> Self {
-        Self(Arc::new(Mutex::new(world)))
+        Self(Arc::new((Mutex::new(world), AtomicU64::new(0))))
     }
 
     #[inline]
     pub fn lock(&self) -> MutexGuard<'_, World> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Counts the turns. News reaches an endpoint only between two of them.
+    #[inline]
+    pub fn turn(&self) -> u64 {
+        self.0.1.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub fn begin_turn(&self) {
+        self.0.1.store(self.turn() + 1, Ordering::Relaxed);
     }
 }
 

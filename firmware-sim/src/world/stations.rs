@@ -165,6 +165,13 @@ impl World {
         }
     }
 
+    /// Whether a poll would find nothing.
+    #[inline]
+    pub fn is_quiet(&self, station: StationId) -> bool {
+        let state = &self.stations[station as usize];
+        state.ready.is_empty() && state.notices.is_empty() && state.losses.is_empty()
+    }
+
     /// `is_first` says that the round has had nothing else.
     #[inline]
     pub fn next_notice(&mut self, station: StationId, is_first: bool) -> Option<Notice> {
