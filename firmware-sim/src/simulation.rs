@@ -59,7 +59,11 @@ impl Simulation {
     /// A job of 1 to [`RANKS_MAX`] ranks, with a host's limits, default [`Links`] and no faults.
     pub fn new(ranks: u32) -> Self {
         let host = TransferConfig::default();
-        let transfers = if ranks > 1024 { TransferConfig { operations_max: 64, counters_max: 512, ..host } } else { host };
+        let transfers = if ranks > 1024 {
+            TransferConfig { operations_max: 64, counters_max: 512, ..host }
+        } else {
+            host
+        };
         Self {
             size: ranks,
             seed: None,

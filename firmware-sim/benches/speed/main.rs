@@ -32,16 +32,8 @@ fn large_job(endpoint: &mut Endpoint) -> Result<(), Error> {
     Ok(())
 }
 
-fn seconds(simulation: &Simulation, rank: impl Fn(&mut Endpoint) -> Result<(), Error>) -> f64 {
-    let start = Instant::now();
-    simulation.run(rank).unwrap();
-    start.elapsed().as_secs_f64()
-}
-
 fn rate(title: &str, simulation: &Simulation, rank: impl Fn(&mut Endpoint) -> Result<(), Error>) {
-    let mut times = [(); 3].map(|()| seconds(simulation, &rank));
-    times.sort_by(f64::total_cmp);
-    println!("{title:32} {:6.2} million messages a second", MESSAGES as f64 / times[1] / 1e6);
+    ping_pong::rate(title, MESSAGES, || drop(simulation.run(&rank).unwrap()));
 }
 
 fn main() {
@@ -52,8 +44,10 @@ fn main() {
     let lossy = Simulation::new(2).script(Disruption::Loss(5), Duration::ZERO..Duration::MAX);
     rate("ping-pong with 5% loss", &lossy, ping_pong);
 
-    let time = seconds(&Simulation::new(4096), large_job);
+    let start = Instant::now();
+    Simulation::new(4096).run(large_job).unwrap();
+    let time = start.elapsed().as_secs_f64();
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).map_or("unknown", str::trim);
-    println!("{:32} {time:6.2} s, peak memory {peak}", "4,096 ranks");
+    println!("{:24} {time:6.2} s, peak memory {peak}", "4,096 ranks");
 }

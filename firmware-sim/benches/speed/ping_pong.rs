@@ -1,7 +1,9 @@
-//! One 8-byte request at a time, each answered by a reply.
+//! What this benchmark shares with the one beside turmoil.
 
 use amring_sim::{Endpoint, Error, Rank};
+use std::time::Instant;
 
+/// One 8-byte request at a time, each answered by a reply.
 pub fn ping_pong(endpoint: &mut Endpoint, round_trips: u64) -> Result<(), Error> {
     let last = endpoint.store(0)?;
     let pong = endpoint.on_reply(last, |last, _, number: &u64| *last = *number)?;
@@ -13,4 +15,17 @@ pub fn ping_pong(endpoint: &mut Endpoint, round_trips: u64) -> Result<(), Error>
         }
     }
     Ok(())
+}
+
+/// Prints and returns the millions of messages a second in the middle one of three runs.
+pub fn rate(title: &str, messages: u64, run: impl Fn()) -> f64 {
+    let mut times = [(); 3].map(|()| {
+        let start = Instant::now();
+        run();
+        start.elapsed()
+    });
+    times.sort();
+    let rate = messages as f64 / times[1].as_secs_f64() / 1e6;
+    println!("{title:24} {rate:6.2} million messages a second");
+    rate
 }
