@@ -120,7 +120,7 @@ impl Disruption {
 
 impl Faults {
     /// The faults of seed `number`. Nobody knows how long the run will take, so their times are spread
-    /// over every order of magnitude: starts up to 16,384 `tick`s, and lengths up to 262,144.
+    /// over every order of magnitude: starts up to 65,536 `tick`s, and lengths up to 262,144.
     pub(crate) fn draw(self, number: u64, size: u32, tick: Duration) -> Vec<Incident> {
         // A stream of its own, so that leaving a fault out changes no other.
         let mut random = Rng::with_seed(number).fork();
@@ -132,7 +132,7 @@ impl Faults {
                 let bits = random.u32(bits);
                 tick * random.u32(1 << bits..2 << bits)
             };
-            let (start, length) = (ticks(0..14), ticks(4..18));
+            let (start, length) = (ticks(0..16), ticks(4..18));
             let end = if kind == Self::CRASHES { Duration::MAX } else { start + length };
             Incident { disruption: Disruption::draw(kind, &mut random, size), during: start..end }
         };

@@ -39,6 +39,7 @@ mod run;
 mod seed;
 mod simulation;
 mod sweep;
+mod trace;
 mod world;
 
 pub use amring_core::*;

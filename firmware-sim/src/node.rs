@@ -3,10 +3,12 @@
 use crate::fiber::suspend;
 use crate::heap::LazyHeap;
 use crate::port::Port;
+use crate::trace::TraceFile;
 use crate::world::{NAMED_PEERS_MAX, SharedWorld, StationId, World};
-use crate::{Phase, Problem};
+use crate::{Phase, Problem, Simulation};
 use amring_core::driver::{Awaited, Idle, Platform};
-use amring_core::{Config, Endpoint, Error, Fault, Rank, Storage, TransferConfig};
+use amring_core::{Config, Endpoint, Error, Fault, Rank, Storage, TransferConfig, pvar};
+use std::path::PathBuf;
 
 /// The machine under one simulated rank, for [`Simulation::run_bare`](crate::Simulation::run_bare).
 #[derive(Clone)]
@@ -14,13 +16,14 @@ pub struct Node {
     pub(crate) world: SharedWorld,
     rank: Rank,
     transfers: TransferConfig,
+    trace: Option<PathBuf>,
     /// Whether the next sleep is the first since the rank had something to do.
     is_fresh: bool,
 }
 
 impl Node {
-    pub(crate) fn new(world: SharedWorld, rank: Rank, transfers: TransferConfig) -> Self {
-        Self { world, rank, transfers, is_fresh: true }
+    pub(crate) fn new(world: SharedWorld, rank: Rank, simulation: &Simulation) -> Self {
+        Self { world, rank, transfers: simulation.tables.0, trace: simulation.trace.clone(), is_fresh: true }
     }
 
     /// This rank.
@@ -45,12 +48,16 @@ impl Node {
         self.ask(|world| world.pause(self.rank));
     }
 
-    /// This rank's endpoint `number`, with transfers but no collectives.
+    /// This rank's endpoint `number`, with transfers and variables but no collectives.
     pub(crate) fn endpoint(&self, station: StationId, number: u32) -> Result<Endpoint, Error> {
         let (size, port) = (self.size(), Port::new(self.clone(), station));
         let config =
             Config { endpoint: number, peers_max: size + NAMED_PEERS_MAX, ..Config::new(self.rank, size) };
         let mut endpoint = Endpoint::new(Storage::heap(&LazyHeap), &config, port, self.clone())?;
+        endpoint.enable_variables(&pvar::Config::default())?;
+        if let (Some(folder), 0) = (&self.trace, number) {
+            endpoint.start_trace(TraceFile::new(self.clone(), folder))?;
+        }
         endpoint.enable_transfers(&self.transfers)?;
         Ok(endpoint)
     }

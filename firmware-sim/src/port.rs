@@ -6,7 +6,8 @@ use crate::Node;
 use crate::heap::Pages;
 use crate::world::{Block, Notice, StationId};
 use amring_core::driver::{
-    Batch, Bell, Consumed, Event, Lane, Offload, RegionId, Transfer, Transport, Window, frame_bytes_max,
+    Batch, Bell, Consumed, Event, Lane, Meters, Offload, RegionId, Transfer, Transport, Window,
+    frame_bytes_max,
 };
 use amring_core::{Capabilities, Error, Features, Name, Peer, Span};
 
@@ -119,6 +120,10 @@ unsafe impl Transport for Port {
 
     fn cut_off(&mut self, peer: Peer) {
         self.node.world.lock().cut_off(self.station, peer);
+    }
+
+    fn count_into(&mut self, meters: Meters) {
+        self.node.world.lock().set_meters(self.station, meters);
     }
 
     fn arm(&mut self) -> Option<u64> {

@@ -29,10 +29,12 @@ impl<'a> Run<'a> {
         program: impl Program + 'a,
     ) -> Result<Self, Failure> {
         simulation.check().map_err(Failure::setup)?;
+        if let Some(folder) = &simulation.trace {
+            crate::trace::prepare(folder, simulation.size).map_err(Failure::setup)?;
+        }
         let (world, program) = (SharedWorld::new(World::new(simulation, seed)), Rc::new(program));
         let fiber = |rank| {
-            let (node, program) =
-                (Node::new(world.clone(), Rank(rank), simulation.tables.0), program.clone());
+            let (node, program) = (Node::new(world.clone(), Rank(rank), simulation), program.clone());
             let fiber = Fiber::new(simulation.stack_bytes, move || program(node));
             fiber.map(Some).map_err(|error| Failure::setup(format!("no stack for rank {rank}: {error}")))
         };
@@ -126,7 +128,7 @@ impl Simulation {
     pub(crate) fn run_seed(&self, seed: Seed, program: &impl Program) -> Result<Report, Failure> {
         let mut run = Run::new(self, seed, program)?;
         if self.twice {
-            let mut second = Run::new(self, seed, program)?;
+            let mut second = Run::new(&self.untraced(), seed, program)?;
             while let Some(rank) = run.step() {
                 let expected = (Some(rank), run.world.lock().digest());
                 if (second.step(), second.world.lock().digest()) != expected {

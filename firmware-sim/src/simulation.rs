@@ -5,6 +5,7 @@ use crate::{Disruption, Failure, Faults, Incident, Node, Report, Run, Seed};
 use amring_core::{CollectiveConfig, Endpoint, TransferConfig};
 use std::fmt::Display;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::time::Duration;
 
 /// The most ranks of a simulation. Each takes several of the 65,530 mappings that Linux gives a process.
@@ -50,6 +51,7 @@ pub struct Simulation {
     pub(crate) faults: Faults,
     pub(crate) script: Vec<Incident>,
     pub(crate) twice: bool,
+    pub(crate) trace: Option<PathBuf>,
     pub(crate) steps_max: u64,
     pub(crate) stack_bytes: usize,
     pub(crate) tables: (TransferConfig, CollectiveConfig),
@@ -71,6 +73,7 @@ impl Simulation {
             faults: Faults::empty(),
             script: Vec::new(),
             twice: false,
+            trace: std::env::var_os("AMRING_TRACE").filter(|folder| !folder.is_empty()).map(Into::into),
             steps_max: 50_000_000,
             stack_bytes: 2 << 20,
             tables: (transfers, CollectiveConfig::default()),
@@ -102,6 +105,16 @@ impl Simulation {
     /// whose messages depend on a real clock, an address, a static or a `HashMap`'s order.
     pub fn twice(self) -> Self {
         Self { twice: true, ..self }
+    }
+
+    /// Writes the run's trace, in virtual time, into a folder that holds no other. Of a sweep, only the seed
+    /// that fails is traced. The default is `AMRING_TRACE`. Tracing changes no digest.
+    pub fn trace(self, folder: impl Into<PathBuf>) -> Self {
+        Self { trace: Some(folder.into()), ..self }
+    }
+
+    pub(crate) fn untraced(&self) -> Self {
+        Self { trace: None, ..self.clone() }
     }
 
     /// Fails a run whose ranks take more turns than this. The default is 50 million.

@@ -55,15 +55,20 @@ impl Simulation {
         if seeds.peek().is_none() {
             return Err(Failure::setup("a sweep needs at least one seed".into()));
         }
+        let untraced = self.untraced();
         let flow = in_parallel(
             seeds,
-            |number| self.run_seed(number.into(), program),
+            |number| untraced.run_seed(number.into(), program),
             |result| match result {
                 Ok(report) => passed(report).map_break(|()| None),
                 Err(failure) => ControlFlow::Break(Some(failure)),
             },
         );
-        flow.flatten().map_or(Ok(()), |failure| Err(self.reduce(failure, program)))
+        let Some(failure) = flow.flatten().map(|failure| untraced.reduce(failure, program)) else {
+            return Ok(());
+        };
+        let traced = self.trace.as_ref().and_then(|_| self.run_seed(failure.report.seed, program).err());
+        Err(traced.unwrap_or(failure))
     }
 
     /// Leaves out one fault after another, for as long as the run still fails in the same way.

@@ -72,6 +72,24 @@ fn frames_survive_each_kind_of_harm_to_datagrams() {
 }
 
 #[test]
+fn an_endpoint_counts_its_retransmissions_and_discards() {
+    let counts = |simulation: Simulation| {
+        let counted = Mutex::new((0, 0));
+        let result = simulation.run(|endpoint| {
+            messages::checksum_stress(endpoint).map(|()| {
+                let (statistics, mut counted) = (endpoint.statistics(), counted.lock().unwrap());
+                *counted = (counted.0 + statistics.retransmissions, counted.1 + statistics.discarded_packets);
+            })
+        });
+        (result.unwrap().harmed_datagrams, counted.into_inner().unwrap())
+    };
+    assert_eq!(counts(Simulation::new(2).script(Disruption::Corruption(0), ALWAYS)), (0, (0, 0)));
+    let (harmed, (repeated, discarded)) =
+        counts(Simulation::new(2).script(Disruption::Corruption(20), ALWAYS));
+    assert!(repeated > 0 && (harmed / 2..=harmed).contains(&discarded));
+}
+
+#[test]
 fn tiny_queues_hold_one_frame() {
     let simulation = Simulation::new(2).script(Disruption::TinyQueues, ALWAYS);
     let result = simulation.sweep(0..10, |endpoint| {

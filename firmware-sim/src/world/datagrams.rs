@@ -6,10 +6,10 @@
 use super::World;
 use super::agenda::{Agenda, Event, NEVER};
 use super::channels::{Block, Channel};
-use crate::Disruption;
 use crate::heap::Pages;
 use crate::port::PAYLOAD_BYTES_MAX;
-use amring_core::driver::{Lane, Window, frame_bytes_max};
+use crate::{Disruption, Incident};
+use amring_core::driver::{Lane, Meters, Window, frame_bytes_max};
 use amring_core::reliable::{Config, Connection};
 use amring_core::{Peer, Rank};
 use std::collections::BTreeMap;
@@ -73,12 +73,16 @@ pub(super) struct Datagrams {
 
 impl Datagrams {
     /// The seed also decides the sizes of datagrams and buffers, and how soon the counters wrap.
-    pub fn new(are_used: bool, agenda: &mut Agenda) -> Self {
+    pub fn new(incidents: &[Incident], agenda: &mut Agenda) -> Self {
+        let are_used = incidents.iter().any(|incident| incident.disruption.is_lossy());
         let ticks = |count: u64| (count * agenda.tick).min(600_000_000_000);
         let buffer_bytes = frame_bytes_max(PAYLOAD_BYTES_MAX) * agenda.random.u32(1..=2) as usize;
         let config = Config {
             send_bytes: buffer_bytes,
             receive_bytes: buffer_bytes,
+            checksum: incidents
+                .iter()
+                .any(|incident| matches!(incident.disruption, Disruption::Corruption(_))),
             ack_delay_ns: ticks(4),
             round_trip_ns: ticks(16),
             timeout_ns_min: ticks(32),
@@ -126,6 +130,11 @@ impl World {
         (self.rank_of(channel.from), self.rank_of(channel.to))
     }
 
+    /// Those of the link's sender.
+    fn meters(&self, link: u32) -> &Meters {
+        &self.stations[self.channels[2 * link as usize].from as usize].meters
+    }
+
     /// Whether the link's sender has crashed, or has stopped listening to its receiver.
     fn has_given_up(&self, link: u32) -> bool {
         let Channel { from, to, .. } = self.channels[2 * link as usize];
@@ -153,12 +162,15 @@ impl World {
         for (lane, channel) in Lane::BOTH.into_iter().zip(&mut self.channels[2 * link as usize..]) {
             self.datagrams.end(link).load(lane, channel);
         }
+        let repeated = self.datagrams.end(link).connection.statistics().retransmitted;
         let mut buffer = std::mem::take(&mut self.datagrams.buffer);
         while let Some(len) = self.datagrams.end(link).connection.transmit(self.agenda.now, &mut buffer) {
             self.launch(link, buffer[..len].to_vec());
         }
         self.datagrams.buffer = buffer;
-        let deadline = self.datagrams.end(link).connection.next_deadline();
+        let connection = &self.datagrams.end(link).connection;
+        let (deadline, statistics) = (connection.next_deadline(), connection.statistics());
+        self.meters(link).retransmissions.add(statistics.retransmitted.wrapping_sub(repeated).into());
         self.set_timer(link, deadline.unwrap_or(NEVER));
     }
 
@@ -198,10 +210,11 @@ impl World {
         }
         let Some((link, datagram)) = self.datagrams.flights.remove(&id) else { return };
         let back = link ^ 1;
-        if self.has_given_up(back)
-            || self.datagrams.end(back).connection.receive(self.agenda.now, &datagram).is_err()
-        {
+        if self.has_given_up(back) {
             return;
+        }
+        if self.datagrams.end(back).connection.receive(self.agenda.now, &datagram).is_err() {
+            return self.meters(back).discarded_packets.add(1);
         }
         for (lane, channel) in Lane::BOTH.into_iter().zip(2 * link..) {
             if self.datagrams.end(back).unload(lane, &mut self.channels[channel as usize]) {

@@ -86,7 +86,6 @@ impl World {
         let mut agenda = Agenda::new(seed.number(), &simulation.links);
         let drawn = (0..).zip(simulation.drawn(seed)).filter(|&(index, _)| seed.keeps(index));
         let incidents: Vec<_> = simulation.script.iter().cloned().chain(drawn.map(|drawn| drawn.1)).collect();
-        let is_lossy = incidents.iter().any(|incident| incident.disruption.is_lossy());
         Self {
             seed,
             ranks: ranks::Ranks::new(simulation, &mut agenda),
@@ -96,7 +95,7 @@ impl World {
             directory: BTreeMap::new(),
             channels: Vec::new(),
             transfers: transfers::Transfers::default(),
-            datagrams: datagrams::Datagrams::new(is_lossy, &mut agenda),
+            datagrams: datagrams::Datagrams::new(&incidents, &mut agenda),
             weather: weather::Weather::new(incidents, &mut agenda),
             agenda,
             queue_bytes: simulation.links.queue_bytes,

@@ -131,7 +131,7 @@ impl World {
         self.ranks.states[rank.index()].activity = activity;
         self.ranks.note_progress(self.agenda.now);
         (self.ranks.living, self.ranks.running) = (self.ranks.living - 1, None);
-        if self.ranks.living == 0 {
+        if self.ranks.living == 0 && self.ended.is_none() {
             self.end(Ok(()));
         }
     }

@@ -1,7 +1,7 @@
 //! A station is the world's side of one endpoint: its memory, its peers, and the news that it has yet to hear.
 
 use super::World;
-use amring_core::driver::{Lane, RegionId, Ticket};
+use amring_core::driver::{Lane, Meters, RegionId, Ticket};
 use amring_core::{Error, Name, Peer, Rank, Resource, Span};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -37,6 +37,8 @@ pub(super) struct Station {
     /// Notices of transfers, each with its target.
     pub notices: VecDeque<(StationId, Notice)>,
     pub transfers: u32,
+    /// They lie in its endpoint.
+    pub meters: Meters,
     /// The stations that it no longer hears from, and those of them that it has not yet reported.
     pub severed: BTreeSet<StationId>,
     pub losses: Vec<StationId>,
@@ -56,6 +58,7 @@ impl Station {
             ready: VecDeque::new(),
             notices: VecDeque::new(),
             transfers: 0,
+            meters: Meters::default(),
             severed: BTreeSet::new(),
             losses: Vec::new(),
             regions: BTreeMap::new(),
@@ -147,6 +150,10 @@ impl World {
         }
     }
 
+    pub fn set_meters(&mut self, station: StationId, meters: Meters) {
+        self.stations[station as usize].meters = meters;
+    }
+
     pub fn set_region(&mut self, station: StationId, region: RegionId, memory: Option<Span>) {
         let regions = &mut self.stations[station as usize].regions;
         match memory {
@@ -158,7 +165,7 @@ impl World {
     /// Its endpoint is gone, and its memory with it. Frames that it sent are still delivered.
     pub fn close(&mut self, station: StationId) {
         let state = &mut self.stations[station as usize];
-        state.is_closed = true;
+        (state.is_closed, state.meters) = (true, Meters::default());
         state.regions.clear();
         if state.name.endpoint > 0 {
             self.announce_loss(station);
