@@ -2,6 +2,7 @@
 #ifndef _INCLUDED_GASNET_H
 #define _INCLUDED_GASNET_H
 
+#include "gasnet_vis.h"
 #include "gasnetex.h"
 
 AMRING_BEGIN_C
@@ -142,6 +143,45 @@ AMRING_INLINE void gasnet_memset(gasnet_node_t _node, void *_to, int _value, siz
 }
 #define gasnet_memset_nb(node, to, value, size) (gasnet_memset(node, to, value, size), GASNET_INVALID_HANDLE)
 #define gasnet_memset_nbi gasnet_memset
+
+/* Vector, indexed and strided. A strided call's first count is the length of an element. */
+
+typedef struct {
+    void *addr;
+    size_t len;
+} gasnet_memvec_t;
+
+#define AMRING_LEGACY_VIS(result, suffix, form) \
+    AMRING_INLINE result gasnet_putv##suffix(gasnet_node_t _node, size_t _to_count, const gasnet_memvec_t *_to, \
+                                             size_t _from_count, const gasnet_memvec_t *_from) { \
+        return gex_VIS_VectorPut##form(amring_gex_world(), _node, _to_count, (const gex_Memvec_t *)_to, \
+                                       _from_count, (const gex_Memvec_t *)_from, 0); \
+    } \
+    AMRING_INLINE result gasnet_getv##suffix(size_t _to_count, const gasnet_memvec_t *_to, gasnet_node_t _node, \
+                                             size_t _from_count, const gasnet_memvec_t *_from) { \
+        return gex_VIS_VectorGet##form(amring_gex_world(), _to_count, (const gex_Memvec_t *)_to, _node, \
+                                       _from_count, (const gex_Memvec_t *)_from, 0); \
+    } \
+    AMRING_INLINE result gasnet_puts##suffix(gasnet_node_t _node, void *_to, const size_t *_to_strides, void *_from, \
+                                             const size_t *_from_strides, const size_t *_counts, size_t _levels) { \
+        return gex_VIS_StridedPut##form(amring_gex_world(), _node, _to, (const ptrdiff_t *)_to_strides, _from, \
+                                        (const ptrdiff_t *)_from_strides, *_counts, _counts + 1, _levels, 0); \
+    } \
+    AMRING_INLINE result gasnet_gets##suffix(void *_to, const size_t *_to_strides, gasnet_node_t _node, void *_from, \
+                                             const size_t *_from_strides, const size_t *_counts, size_t _levels) { \
+        return gex_VIS_StridedGet##form(amring_gex_world(), _to, (const ptrdiff_t *)_to_strides, _node, _from, \
+                                        (const ptrdiff_t *)_from_strides, *_counts, _counts + 1, _levels, 0); \
+    }
+AMRING_LEGACY_VIS(int, _bulk, Blocking)
+AMRING_LEGACY_VIS(gasnet_handle_t, _nb_bulk, NB)
+AMRING_LEGACY_VIS(int, _nbi_bulk, NBI)
+
+#define gasnet_puti_bulk(...) gex_VIS_IndexedPutBlocking(amring_gex_world(), __VA_ARGS__, 0)
+#define gasnet_puti_nb_bulk(...) gex_VIS_IndexedPutNB(amring_gex_world(), __VA_ARGS__, 0)
+#define gasnet_puti_nbi_bulk(...) gex_VIS_IndexedPutNBI(amring_gex_world(), __VA_ARGS__, 0)
+#define gasnet_geti_bulk(...) gex_VIS_IndexedGetBlocking(amring_gex_world(), __VA_ARGS__, 0)
+#define gasnet_geti_nb_bulk(...) gex_VIS_IndexedGetNB(amring_gex_world(), __VA_ARGS__, 0)
+#define gasnet_geti_nbi_bulk(...) gex_VIS_IndexedGetNBI(amring_gex_world(), __VA_ARGS__, 0)
 
 /* Completion. Unlike the tests of GASNet-EX, these poll. */
 

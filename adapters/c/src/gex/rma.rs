@@ -5,7 +5,7 @@ use super::issuer::{Form, Issuer};
 use super::team::Tm;
 use super::{Flags, segment};
 use crate::boundary::{Buffer, Call};
-use amring::Range;
+use amring::{Range, Span};
 use std::ffi::c_int;
 
 /// A source this short is copied, if need be, where the client wants it back at once.
@@ -42,7 +42,7 @@ fn put(
     call: Call,
     form: Form,
     to: Option<Range>,
-    from: Buffer,
+    from: Span,
     local: LocalCompletion,
     flags: Flags,
 ) -> Handle {
@@ -51,7 +51,6 @@ fn put(
         local.set(Handle::DONE);
         return Handle::DONE;
     };
-    let from = from.span(to.len() as usize);
     if local == LocalCompletion::NOW && from.len() <= COPY_BYTES_MAX {
         // SAFETY: the client's buffer is valid during the call, and the core only copies from it.
         let from = unsafe { std::slice::from_raw_parts(from.as_ptr(), from.len()) };
@@ -68,10 +67,10 @@ fn put(
 }
 
 #[inline(always)]
-fn get(call: Call, form: Form, into: Buffer, from: Option<Range>, flags: Flags) -> Handle {
+fn get(call: Call, form: Form, into: Span, from: Option<Range>, flags: Flags) -> Handle {
     let mut issuer = Issuer::new(call, form, Category::Get, flags);
     if let Some(from) = from {
-        issuer.start(|endpoint, track| endpoint.try_get(from, into.span(from.len() as usize), track));
+        issuer.start(|endpoint, track| endpoint.try_get(from, into, track));
     }
     issuer.finish()
 }
@@ -86,8 +85,14 @@ extern "C" fn gex_RMA_PutBlocking(
     flags: Flags,
 ) -> c_int {
     let call = Call::new(c"gex_RMA_PutBlocking");
-    (put(call, Form::Blocking, remote(call, tm, rank, to, len), from, LocalCompletion::DEFER, flags)
-        != Handle::DONE)
+    (put(
+        call,
+        Form::Blocking,
+        remote(call, tm, rank, to, len),
+        from.span(len),
+        LocalCompletion::DEFER,
+        flags,
+    ) != Handle::DONE)
         .into()
 }
 
@@ -102,7 +107,7 @@ extern "C" fn gex_RMA_PutNB(
     flags: Flags,
 ) -> Handle {
     let call = Call::new(c"gex_RMA_PutNB");
-    put(call, Form::Explicit, remote(call, tm, rank, to, len), from, local, flags)
+    put(call, Form::Explicit, remote(call, tm, rank, to, len), from.span(len), local, flags)
 }
 
 #[unsafe(no_mangle)]
@@ -116,7 +121,8 @@ extern "C" fn gex_RMA_PutNBI(
     flags: Flags,
 ) -> c_int {
     let call = Call::new(c"gex_RMA_PutNBI");
-    (put(call, Form::Implicit, remote(call, tm, rank, to, len), from, local, flags) != Handle::DONE).into()
+    (put(call, Form::Implicit, remote(call, tm, rank, to, len), from.span(len), local, flags) != Handle::DONE)
+        .into()
 }
 
 #[unsafe(no_mangle)]
@@ -129,7 +135,8 @@ extern "C" fn gex_RMA_GetBlocking(
     flags: Flags,
 ) -> c_int {
     let call = Call::new(c"gex_RMA_GetBlocking");
-    (get(call, Form::Blocking, into, remote(call, tm, rank, from, len), flags) != Handle::DONE).into()
+    (get(call, Form::Blocking, into.span(len), remote(call, tm, rank, from, len), flags) != Handle::DONE)
+        .into()
 }
 
 #[unsafe(no_mangle)]
@@ -142,7 +149,7 @@ extern "C" fn gex_RMA_GetNB(
     flags: Flags,
 ) -> Handle {
     let call = Call::new(c"gex_RMA_GetNB");
-    get(call, Form::Explicit, into, remote(call, tm, rank, from, len), flags)
+    get(call, Form::Explicit, into.span(len), remote(call, tm, rank, from, len), flags)
 }
 
 #[unsafe(no_mangle)]
@@ -155,7 +162,8 @@ extern "C" fn gex_RMA_GetNBI(
     flags: Flags,
 ) -> c_int {
     let call = Call::new(c"gex_RMA_GetNBI");
-    (get(call, Form::Implicit, into, remote(call, tm, rank, from, len), flags) != Handle::DONE).into()
+    (get(call, Form::Implicit, into.span(len), remote(call, tm, rank, from, len), flags) != Handle::DONE)
+        .into()
 }
 
 /// Refuses a length that a `gex_RMA_Value_t` cannot hold.
