@@ -290,6 +290,8 @@ impl Registry {
 
     /// Hides a variable until its name is registered again. Meanwhile its handles can only be freed.
     pub fn invalidate(&mut self, variable: Variable) -> Result<(), Error> {
+        // Running handles keep what has happened so far, in case the name is registered again.
+        let _ = self.for_running(variable, None, |handle| handle.update());
         let entry = valid(&mut self.entries, variable)?;
         entry.definition.flags |= Flags::INVALID;
         entry.listing.flags = entry.definition.flags.bits();
