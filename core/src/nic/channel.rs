@@ -23,13 +23,18 @@ pub(super) struct Channel {
 }
 
 impl Channel {
+    pub const CLOSED: Self = {
+        let end = End { ring: Span::EMPTY, positions: Span::EMPTY };
+        Self { mine: end, theirs: end, writer: None, written: 0, read: 0 }
+    };
+
     /// Both rings have the same length. A channel to oneself has the same end twice.
-    pub fn new(mine: End, theirs: End) -> Self {
+    pub fn open(&mut self, mine: End, theirs: End) {
+        (self.mine, self.theirs) = (mine, theirs);
         // One lap short of the wrap, so that every session crosses it.
-        let start = (mine.ring.len() as u32).wrapping_neg();
-        mine.positions.store(start, Ordering::Release);
-        mine.positions.skip(4).store(start, Ordering::Release);
-        Self { mine, theirs, writer: None, written: start, read: start }
+        let start = mine.ring.len().wrapping_neg();
+        self.publish(start);
+        self.release(start);
     }
 
     fn offset(&self, position: u32) -> usize {
@@ -38,8 +43,8 @@ impl Channel {
 
     /// Even a refusal may leave a frame that skips the ring's end to be published.
     pub fn lend(&mut self, window: &mut Window, payload_bytes: usize, payload_bytes_max: usize) -> bool {
-        let ring = Ring::new(self.mine.ring, self.theirs.positions.skip(4));
-        let writer = self.writer.get_or_insert_with(|| Writer::new(ring, payload_bytes_max, Bell::ALWAYS));
+        let ring = || Ring::new(self.mine.ring, self.theirs.positions.skip(4));
+        let writer = self.writer.get_or_insert_with(|| Writer::new(ring(), payload_bytes_max, Bell::ALWAYS));
         writer.lend(window, frame_bytes_max(payload_bytes))
     }
 
@@ -49,8 +54,8 @@ impl Channel {
         self.mine.ring.part(self.offset(self.written), self.offset(cursor.wrapping_sub(self.written)))
     }
 
-    pub fn publish(&mut self, frames: Span) {
-        self.written = self.written.wrapping_add(frames.len() as u32);
+    pub fn publish(&mut self, bytes: usize) {
+        self.written = self.written.wrapping_add(bytes as u32);
         // Release: pairs with the acquire in `arrived`.
         self.mine.positions.store(self.written, Ordering::Release);
     }

@@ -54,6 +54,10 @@ impl Geometry {
     }
 }
 
+pub(super) fn other(rank: Rank) -> Rank {
+    Rank(rank.0 ^ 1)
+}
+
 fn side(rank: Rank) -> usize {
     usize::from(rank != super::DEVICE)
 }
@@ -79,10 +83,13 @@ pub(super) enum Word {
 pub(super) struct Block(pub Span);
 
 impl Block {
-    /// The block of `writer`, if the window is aligned and long enough to have one.
-    pub fn of(window: Span, writer: Rank) -> Option<Self> {
-        let usable = window.as_ptr().addr().is_multiple_of(LINE_BYTES) && window.len() >= 2 * LINE_BYTES;
-        usable.then(|| Self(window.part(side(writer) * LINE_BYTES, LINE_BYTES)))
+    /// Whether `window` has room for both blocks, on cache lines of their own.
+    pub fn fit(window: Span) -> bool {
+        window.as_ptr().addr().is_multiple_of(LINE_BYTES) && window.len() >= 2 * LINE_BYTES
+    }
+
+    pub fn of(window: Span, writer: Rank) -> Self {
+        Self(window.part(side(writer) * LINE_BYTES, LINE_BYTES))
     }
 
     /// Acquire: pairs with the release in `set`.

@@ -13,6 +13,7 @@
 
 mod channel;
 mod hooks;
+mod inspection;
 mod layout;
 mod session;
 #[cfg(feature = "spin")]
@@ -20,6 +21,7 @@ mod shared;
 mod transport;
 
 pub use hooks::{Coherent, Hooks, Loss, Watch};
+pub use inspection::Inspection;
 pub use layout::{Geometry, LINE_BYTES, VERSION};
 pub use session::{Offer, Refusal, stop};
 #[cfg(feature = "spin")]
@@ -35,7 +37,7 @@ pub const DEVICE: Rank = Rank(1);
 
 /// The firmware's endpoint, with small tables. Change the sizes as needed.
 pub const CONFIG: Config =
-    Config { handlers_max: 16, states_max: 4, regions_max: 0, ..Config::new(DEVICE, 2) };
+    Config { handlers_max: 16, states_max: 4, regions_max: 2, ..Config::new(DEVICE, 2) };
 
 #[cfg(test)]
 mod tests;

@@ -1,15 +1,12 @@
 //! Meeting and parting. Each start of the firmware offers a new, even session number, and one host takes
 //! it by writing the same number to its own block. A side that leaves adds one to its number.
 
-use super::layout::{Block, MAGIC, Word};
+use super::layout::{Block, MAGIC, Word, other};
 use super::{DEVICE, Geometry, HOST, Hooks, Loss, VERSION, Watch};
-use crate::{Error, Span};
+use crate::{Error, Rank, Span};
 use core::fmt;
 
 const CLOSED: u32 = 1;
-
-pub(super) const UNUSABLE: Error =
-    Error::Invalid("a window starts at a multiple of 128, and has at least 256 bytes");
 
 /// Why a host cannot use a window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,16 +86,18 @@ impl Offer {
 
 /// The device's block and the host's, as they are now.
 fn blocks(window: Span, hooks: &mut impl Hooks) -> Result<(Block, Block), Error> {
-    let blocks = Block::of(window, DEVICE).zip(Block::of(window, HOST)).ok_or(UNUSABLE)?;
+    if !Block::fit(window) {
+        return Err(Error::Invalid("a window starts at a multiple of 128, and has at least 256 bytes"));
+    }
     hooks.invalidate(window);
-    Ok(blocks)
+    Ok((Block::of(window, DEVICE), Block::of(window, HOST)))
 }
 
 /// Tells the host at once that this firmware has stopped. For a panic handler, which has no endpoint to
 /// drop.
 pub fn stop(window: Span, hooks: &mut impl Hooks) {
-    if let Some(block) = Block::of(window, DEVICE) {
-        close(block, hooks);
+    if Block::fit(window) {
+        close(Block::of(window, DEVICE), hooks);
     }
 }
 
@@ -123,8 +122,9 @@ pub(super) struct Session<H: Hooks> {
 }
 
 impl<H: Hooks> Session<H> {
-    /// Shows the number in `mine`, whose positions have been set. `met` is whether `theirs` has shown it.
-    pub fn open(offer: &Offer, mine: Block, theirs: Block, met: bool, mut hooks: H) -> Self {
+    /// Shows the number in this side's block, whose positions have been set.
+    pub fn open(offer: &Offer, me: Rank, mut hooks: H) -> Self {
+        let (mine, theirs) = (Block::of(offer.window, me), Block::of(offer.window, other(me)));
         mine.set(Word::RingBytes, offer.geometry.ring_bytes as u32);
         mine.set(Word::PayloadBytesMax, offer.geometry.payload_bytes_max as u32);
         mine.set(Word::Version, VERSION);
@@ -132,7 +132,7 @@ impl<H: Hooks> Session<H> {
         mine.set(Word::Magic, MAGIC);
         mine.set(Word::Session, offer.number);
         announce(mine, &mut hooks);
-        Self { hooks, mine, theirs, number: offer.number, met }
+        Self { hooks, mine, theirs, number: offer.number, met: me == HOST }
     }
 
     /// Makes the other side's words current.

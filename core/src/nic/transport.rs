@@ -2,8 +2,8 @@
 #![allow(unsafe_code)]
 
 use super::channel::{Channel, End};
-use super::layout::Block;
-use super::session::{Offer, Session, UNUSABLE};
+use super::layout::{Block, other};
+use super::session::{Offer, Session};
 use super::{DEVICE, Geometry, HOST, Hooks, LINE_BYTES, Loss};
 use crate::driver::{Batch, Consumed, Event, FRAME_ALIGNMENT, Lane, Transport, Window};
 use crate::storage::{Buffer, Owned};
@@ -39,25 +39,26 @@ impl<H: Hooks> WindowTransport<H> {
         geometry: Geometry,
         mut hooks: H,
     ) -> Result<Self, Error> {
-        Self::new(storage, &Offer::make(window, geometry, &mut hooks)?, [DEVICE, HOST], hooks)
+        Self::new(storage, &Offer::make(window, geometry, &mut hooks)?, DEVICE, hooks)
     }
 
     /// The host's side.
     pub fn host(storage: &mut Storage, offer: Offer, hooks: H) -> Result<Self, Error> {
-        Self::new(storage, &offer, [HOST, DEVICE], hooks)
+        Self::new(storage, &offer, HOST, hooks)
     }
 
     #[inline]
-    fn new(storage: &mut Storage, offer: &Offer, [me, other]: [Rank; 2], hooks: H) -> Result<Self, Error> {
-        let (channels, private) = channels(storage, offer, [me, other])?;
-        let (mine, theirs) =
-            Block::of(offer.window, me).zip(Block::of(offer.window, other)).ok_or(UNUSABLE)?;
+    fn new(storage: &mut Storage, offer: &Offer, me: Rank, hooks: H) -> Result<Self, Error> {
+        let own_ring_bytes = (offer.geometry.payload_bytes_max + LINE_BYTES).next_power_of_two();
+        let private = storage.buffer(2 * (FRAME_ALIGNMENT + own_ring_bytes))?;
+        let mut channels = storage.table(4, |_| Channel::CLOSED)?;
+        open(&mut channels, offer, me, private.span());
         Ok(Self {
-            session: Session::open(offer, mine, theirs, me == HOST, hooks),
+            session: Session::open(offer, me, hooks),
             channels,
             _private: private,
             payload_bytes_max: offer.geometry.payload_bytes_max,
-            other: other.into(),
+            other: other(me).into(),
             next: 0,
             drained: false,
             lost: false,
@@ -106,27 +107,19 @@ impl<H: Hooks> WindowTransport<H> {
     }
 }
 
+/// Each half of `private` is the positions and then the ring of a lane from `me` to itself.
 #[inline(never)]
-fn channels(
-    storage: &mut Storage,
-    offer: &Offer,
-    [me, other]: [Rank; 2],
-) -> Result<(Owned<[Channel]>, Buffer), Error> {
-    let Offer { window, geometry, .. } = *offer;
-    let (mine, theirs) = Block::of(window, me).zip(Block::of(window, other)).ok_or(UNUSABLE)?;
-    let own_ring_bytes = (geometry.payload_bytes_max + LINE_BYTES).next_power_of_two();
-    let own_bytes = FRAME_ALIGNMENT + own_ring_bytes;
-    let private = storage.buffer(2 * own_bytes)?;
-    let channels = storage.table(4, |index| {
-        let lane = Lane::BOTH[index % 2];
-        let own = private.span().part(lane as usize * own_bytes, own_bytes);
-        let end = |writer, block: Block| match index / 2 == me.index() {
-            true => End { ring: own.skip(FRAME_ALIGNMENT), positions: own },
-            false => End { ring: geometry.ring(window, writer, lane), positions: block.positions(lane) },
+fn open(channels: &mut [Channel], offer: &Offer, me: Rank, private: Span) {
+    for lane in Lane::BOTH {
+        let half = private.part(lane as usize * (private.len() / 2), private.len() / 2);
+        let own = End { ring: half.skip(FRAME_ALIGNMENT), positions: half };
+        channels[index(me.into(), lane)].open(own, own);
+        let end = |writer| End {
+            ring: offer.geometry.ring(offer.window, writer, lane),
+            positions: Block::of(offer.window, writer).positions(lane),
         };
-        Channel::new(end(me, mine), end(other, theirs))
-    })?;
-    Ok((channels, private))
+        channels[index(other(me).into(), lane)].open(end(me), end(other(me)));
+    }
 }
 
 fn index(peer: Peer, lane: Lane) -> usize {
@@ -158,10 +151,10 @@ unsafe impl<H: Hooks> Transport for WindowTransport<H> {
         let channel = &mut self.channels[index(peer, lane)];
         let frames = channel.unpublished(window);
         if peer != self.other {
-            channel.publish(frames);
+            channel.publish(frames.len());
         } else if !frames.is_empty() {
             self.session.hooks.write_back(frames);
-            channel.publish(frames);
+            channel.publish(frames.len());
             self.session.announce();
         }
     }

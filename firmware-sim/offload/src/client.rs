@@ -1,8 +1,10 @@
 //! Drives a [`Server`](crate::Server), and checks what it does against a table of its own.
 
 use crate::{
-    ANSWER, Answer, ENTRIES_MAX, EXPORT, Entry, INSERT, LOOK_UP, QUIT, REMOVE, Tally, VALUE_BYTES_MAX,
+    ANSWER, Answer, ENTRIES_MAX, EXPORT, Entry, INSERT, INSPECT, INSPECTION, LOOK_UP, QUIT, REMOVE, Tally,
+    VALUE_BYTES_MAX,
 };
+use amring_core::nic::Inspection;
 use amring_core::{Atomic, Endpoint, Error, Message, Range, Rank, State, Token};
 use core::fmt;
 use heapless::Deque;
@@ -87,6 +89,22 @@ impl Client {
         self.check_export(endpoint)
     }
 
+    /// How many keys the server should have.
+    pub fn entries(&self) -> usize {
+        self.table.iter().flatten().count()
+    }
+
+    /// Where a server that answers [`INSPECT`] has its variables and its trace.
+    pub fn inspect(&self, endpoint: &mut Endpoint) -> Result<Inspection, Failure> {
+        let answer = endpoint.store(None)?;
+        endpoint
+            .at(INSPECTION.index())
+            .on_reply(answer, |answer, _, &found: &Inspection| *answer = Some(found))?;
+        endpoint.request(self.server, INSPECT.short(&()))?;
+        endpoint.flush(self.server)?;
+        endpoint[answer].ok_or(Failure::Wrong("the answer to an inspection"))
+    }
+
     /// Ends the server's loop.
     pub fn quit(self, endpoint: &mut Endpoint) -> Result<(), Error> {
         endpoint.request(self.server, QUIT.short(&()))
@@ -96,7 +114,7 @@ impl Client {
         let mut random = fastrand::Rng::with_seed(requests.into());
         for number in 0..requests {
             let (key, bytes) = (random.u32(..KEYS as u32), pattern::<{ VALUE_BYTES_MAX + 2 }>(number));
-            let has_room = self.table.iter().flatten().count() < ENTRIES_MAX;
+            let has_room = self.entries() < ENTRIES_MAX;
             let slot = &mut self.table[key as usize];
             let present = if slot.is_some() { Answer::Done } else { Answer::Missing };
             let (message, answer, entry) = match random.u8(..8) {

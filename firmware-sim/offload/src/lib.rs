@@ -8,6 +8,7 @@ mod server;
 
 pub use server::{Server, Tally};
 
+use amring_core::nic::Inspection;
 use amring_core::{Endpoint, Handler, Range, Rank};
 use client::{Client, Failure};
 use core::num::NonZeroU32;
@@ -36,6 +37,10 @@ pub const EXPORT: Handler<Range> = Handler::at(3);
 pub const QUIT: Handler<()> = Handler::at(4);
 /// The client's handler for answers: an [`Answer`], and after a look-up the value as payload.
 pub const ANSWER: Handler<u32> = Handler::at(5);
+/// Asks firmware where its variables and trace are.
+pub const INSPECT: Handler<()> = Handler::at(6);
+/// The client's handler for that answer.
+pub const INSPECTION: Handler<Inspection> = Handler::at(7);
 
 /// What became of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

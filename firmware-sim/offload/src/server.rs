@@ -1,6 +1,7 @@
 //! The store's handlers, and the loop around them.
 
 use crate::{ANSWER, Answer, ENTRIES_MAX, EXPORT, Entry, INSERT, LOOK_UP, QUIT, REMOVE};
+use amring_core::pvar::{Class, Definition, Object, Type, Variable};
 use amring_core::{Atomic, Endpoint, Error, Range, Request, State};
 use heapless::index_map::FnvIndexMap;
 
@@ -13,8 +14,13 @@ pub struct Tally {
     pub misses: u32,
 }
 
+const ENTRIES: Definition =
+    Definition::new("store_entries", Class::Level, Type::UnsignedLongLong, "Keys in the store");
+
 #[derive(Default)]
 struct Store {
+    /// Shows the number of entries, if the endpoint has variables.
+    level: Option<Variable>,
     entries: FnvIndexMap<u32, Entry, ENTRIES_MAX>,
     tally: Tally,
     export: Option<Range>,
@@ -25,8 +31,16 @@ fn answer(request: Request<'_>, done: bool, otherwise: Answer) -> Result<(), Err
     request.reply(ANSWER.short(&(if done { Answer::Done } else { otherwise } as u32)))
 }
 
-fn insert(store: &mut Store, request: Request<'_>, &key: &u32) -> Result<(), Error> {
+fn show_level(store: &Store, request: &mut Request<'_>) {
+    if let (Some(level), Ok(variables)) = (store.level, request.variables()) {
+        // It fails only once the program has invalidated the variable.
+        let _ = variables.store(level, Object::NONE, &[(store.entries.len() as u64).into()]);
+    }
+}
+
+fn insert(store: &mut Store, mut request: Request<'_>, &key: &u32) -> Result<(), Error> {
     let stored = Entry::new(key, request.payload()).is_some_and(|new| store.entries.insert(key, new).is_ok());
+    show_level(store, &mut request);
     answer(request, stored, Answer::Refused)
 }
 
@@ -39,8 +53,10 @@ fn look_up(store: &mut Store, request: Request<'_>, key: &u32) -> Result<(), Err
     request.reply(ANSWER.medium(&(Answer::Done as u32), entry.value()))
 }
 
-fn remove(store: &mut Store, request: Request<'_>, key: &u32) -> Result<(), Error> {
-    answer(request, store.entries.swap_remove(key).is_some(), Answer::Missing)
+fn remove(store: &mut Store, mut request: Request<'_>, key: &u32) -> Result<(), Error> {
+    let removed = store.entries.swap_remove(key).is_some();
+    show_level(store, &mut request);
+    answer(request, removed, Answer::Missing)
 }
 
 /// A handler only replies, so the transfers are left to [`Server::run`].
@@ -57,7 +73,8 @@ pub struct Server(State<Store>);
 impl Server {
     /// Registers the handlers.
     pub fn install(endpoint: &mut Endpoint) -> Result<Self, Error> {
-        let store = endpoint.store(Store::default())?;
+        let level = endpoint.variables().and_then(|variables| variables.register(&ENTRIES)).ok();
+        let store = endpoint.store(Store { level, ..Store::default() })?;
         endpoint.at(INSERT.index()).on_request(store, insert)?;
         endpoint.at(LOOK_UP.index()).on_request(store, look_up)?;
         endpoint.at(REMOVE.index()).on_request(store, remove)?;

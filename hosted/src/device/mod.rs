@@ -13,10 +13,12 @@
 //! ```
 
 mod hooks;
+mod inspection;
 mod mapping;
 mod platform;
 
-pub use amring_core::nic::{DEVICE, HOST, Loss};
+pub use amring_core::nic::{DEVICE, HOST, Inspection, Loss};
+pub use inspection::save;
 
 use crate::error::{Doing, StartError};
 use crate::waiter::Waiter;
@@ -66,7 +68,7 @@ impl Default for Options {
 /// Maps the window in the file or device at `path`, and joins the firmware behind it. A window has one host
 /// at a time, and its file must not shrink meanwhile.
 ///
-/// The endpoint has messages, transfers and counters, and no collectives. Once the firmware stops, resets
+/// The endpoint has messages, transfers, counters and variables, and no collectives. Once the firmware stops, resets
 /// or falls silent, operations on it fail with [`PeerLost`](crate::Error::PeerLost); drop the endpoint and
 /// open the window again to reach its next start. Dropping the endpoint tells the firmware.
 pub fn open(path: impl AsRef<Path>, options: Options) -> Result<Endpoint, StartError> {
@@ -90,5 +92,6 @@ pub fn open(path: impl AsRef<Path>, options: Options) -> Result<Endpoint, StartE
     let transport = WindowTransport::host(&mut storage, offer, hooks)?;
     let mut endpoint = Endpoint::new(storage, &Config::new(HOST, 2), transport, platform)?;
     endpoint.enable_transfers(&TransferConfig::default())?;
+    endpoint.enable_variables(&Default::default())?;
     Ok(endpoint)
 }

@@ -3,7 +3,7 @@
 mod serial;
 
 use amring::device::{self, DEVICE};
-use amring_offload::{client::Client, echo};
+use amring_offload::{Tally, client::Client, echo};
 use clap::{Parser, ValueEnum};
 use std::error::Error;
 use std::path::PathBuf;
@@ -31,10 +31,13 @@ struct Arguments {
     /// How many requests to send
     #[arg(long, default_value_t = 100_000)]
     requests: u32,
+    /// A folder for the store's variables and trace
+    #[arg(long)]
+    save: Option<PathBuf>,
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let Arguments { firmware, path, offset, requests } = Arguments::parse();
+    let Arguments { firmware, path, offset, requests, save } = Arguments::parse();
     let options = device::Options { offset, start_timeout: Duration::from_secs(60), ..Default::default() };
     let mut endpoint = match firmware {
         Firmware::Echo | Firmware::Store => device::open(path, options)?,
@@ -45,7 +48,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         Firmware::Store | Firmware::Serial => {
             let mut client = Client::install(&mut endpoint, DEVICE)?;
             client.check_all(&mut endpoint, requests)?;
-            println!("host: expects {} hits and {} misses", client.tally.hits, client.tally.misses);
+            let Tally { hits, misses } = client.tally;
+            println!("host: expects {hits} hits and {misses} misses, and {} entries", client.entries());
+            if let Some(folder) = save {
+                let inspection = client.inspect(&mut endpoint)?;
+                device::save(&mut endpoint, inspection, folder)?;
+            }
             client.quit(&mut endpoint)?;
             let ended = endpoint.wait_timeout(Duration::from_secs(60), |_| false);
             if ended != Err(amring::Error::PeerLost(DEVICE)) {
