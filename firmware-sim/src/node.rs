@@ -8,7 +8,11 @@ use crate::world::{NAMED_PEERS_MAX, SharedWorld, StationId, World};
 use crate::{Phase, Problem, Simulation};
 use amring_core::driver::{Awaited, Idle, Platform};
 use amring_core::{Config, Endpoint, Error, Fault, Rank, Storage, TransferConfig, pvar};
+use std::cell::Cell;
 use std::path::PathBuf;
+
+/// Far more than one turn makes, unless it waits for the clock.
+const CLOCK_READS_MAX: u32 = 100_000;
 
 /// The machine under one simulated rank, for [`Simulation::run_bare`](crate::Simulation::run_bare).
 #[derive(Clone)]
@@ -19,11 +23,20 @@ pub struct Node {
     trace: Option<PathBuf>,
     /// Whether the next sleep is the first since the rank had something to do.
     is_fresh: bool,
+    /// A turn, and how often the clock has been read without any other reason to leave it.
+    clock_reads: Cell<(u64, u32)>,
 }
 
 impl Node {
     pub(crate) fn new(world: SharedWorld, rank: Rank, simulation: &Simulation) -> Self {
-        Self { world, rank, transfers: simulation.tables.0, trace: simulation.trace.clone(), is_fresh: true }
+        Self {
+            world,
+            rank,
+            transfers: simulation.tables.0,
+            trace: simulation.trace.clone(),
+            is_fresh: true,
+            clock_reads: Cell::default(),
+        }
     }
 
     /// This rank.
@@ -81,7 +94,13 @@ impl Node {
 
 impl Platform for Node {
     fn now(&self) -> u64 {
-        self.ask(|world| world.read_clock(self.rank))
+        let (turn, reads) = self.clock_reads.get();
+        let reads = if turn == self.world.turn() { reads.saturating_add(1) } else { 0 };
+        if reads > CLOCK_READS_MAX {
+            self.ask(|world| world.let_time_pass(self.rank));
+        }
+        self.clock_reads.set((self.world.turn(), reads));
+        self.world.now()
     }
 
     fn idle(&mut self, round: u32) -> Idle {

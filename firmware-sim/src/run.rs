@@ -55,7 +55,7 @@ impl<'a> Run<'a> {
 
     /// The virtual time.
     pub fn now(&self) -> Duration {
-        Duration::from_nanos(self.world.lock().now())
+        Duration::from_nanos(self.world.now())
     }
 
     /// The run so far.
@@ -97,8 +97,7 @@ impl<'a> Run<'a> {
 
     fn step_until(&mut self, until: u64) -> Option<Rank> {
         loop {
-            let turn = self.world.lock().next_turn(until)?;
-            match turn {
+            match self.world.next_turn(until)? {
                 Turn::Crash(rank) => self.fibers[rank.index()] = None,
                 Turn::Resume(rank) => {
                     self.resume(rank);
@@ -109,7 +108,6 @@ impl<'a> Run<'a> {
     }
 
     fn resume(&mut self, rank: Rank) {
-        self.world.begin_turn();
         let fiber = &mut self.fibers[rank.index()];
         let problem = match catch_unwind(AssertUnwindSafe(|| fiber.as_mut()?.resume())) {
             Ok(None) => return,

@@ -52,7 +52,7 @@ impl TraceFile {
 
 impl Disk for TraceFile {
     fn now(&mut self) -> u64 {
-        self.node.world.lock().now()
+        self.node.world.now()
     }
 
     fn buffer(&mut self) -> &mut [u8] {

@@ -3,6 +3,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `agenda` | The clock, the seeded generator, the events to come and the digest |
+//! | `shared` | The handle that ranks hold |
 //! | `ranks` | Who sleeps, who wakes, and who is stuck |
 //! | `stations` | Each endpoint's memory, its peers and its news |
 //! | `losses` | Telling endpoints that a peer is gone |
@@ -16,48 +17,21 @@ mod channels;
 mod datagrams;
 mod losses;
 mod ranks;
+mod shared;
 mod stations;
 mod transfers;
 mod weather;
 
 pub(crate) use agenda::nanoseconds;
 pub(crate) use channels::Block;
+pub(crate) use shared::SharedWorld;
 pub(crate) use stations::{NAMED_PEERS_MAX, Notice, StationId};
 
 use crate::{Failure, Problem, Report, Seed, Simulation};
 use agenda::{Agenda, Event};
 use amring_core::{Name, Rank};
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
-
-/// An endpoint may be sent to another thread, so the world has a lock, for which nobody ever waits.
-/// It is never held across a switch of ranks.
-#[derive(Clone)]
-pub(crate) struct SharedWorld(Arc<(Mutex<World>, AtomicU64)>);
-
-impl SharedWorld {
-    pub fn new(world: World) -> Self {
-        Self(Arc::new((Mutex::new(world), AtomicU64::new(0))))
-    }
-
-    #[inline]
-    pub fn lock(&self) -> MutexGuard<'_, World> {
-        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Counts the turns. News reaches an endpoint only between two of them.
-    #[inline]
-    pub fn turn(&self) -> u64 {
-        self.0.1.load(Ordering::Relaxed)
-    }
-
-    #[inline]
-    pub fn begin_turn(&self) {
-        self.0.1.store(self.turn() + 1, Ordering::Relaxed);
-    }
-}
 
 /// What only the owner of the ranks' stacks can do.
 pub(crate) enum Turn {
@@ -118,9 +92,8 @@ impl World {
         self.ended = Some(verdict);
     }
 
-    /// Lets events happen until one concerns a rank's stack. `None` if there is none up to `until`.
     #[inline]
-    pub fn next_turn(&mut self, until: u64) -> Option<Turn> {
+    fn next_turn(&mut self, until: u64) -> Option<Turn> {
         while self.ended.is_none() {
             let event = self.agenda.pop(until)?;
             if let Some(turn) = self.happen(event) {

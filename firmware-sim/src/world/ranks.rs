@@ -9,8 +9,6 @@ use amring_core::driver::Awaited;
 
 /// More than a blocking call makes on its way to sleep.
 const FRUITLESS_CALLS_MAX: u32 = 4;
-/// Far more than one turn makes, unless it waits for the clock.
-const CLOCK_READS_MAX: u32 = 100_000;
 /// A rank that polls is left out for a share of the time that it has been idle, within these nanoseconds.
 const POLL_NAP: (u64, u64) = (100, 100_000);
 /// Like a host, the simulator looks at a caller's own condition now and then: it may depend on the clock.
@@ -28,7 +26,6 @@ struct RankState {
     alarm_at: u64,
     idle_since: u64,
     fruitless_calls: u32,
-    clock_reads: u32,
 }
 
 pub(super) struct Ranks {
@@ -58,7 +55,6 @@ impl Ranks {
                 alarm_at: NEVER,
                 idle_since: 0,
                 fruitless_calls: 0,
-                clock_reads: 0,
             }
         };
         let mut ranks = Self {
@@ -140,7 +136,7 @@ impl World {
     #[inline]
     pub fn note_progress(&mut self, rank: Rank) {
         let state = &mut self.ranks.states[rank.index()];
-        (state.idle_since, state.fruitless_calls, state.clock_reads) = (self.agenda.now, 0, 0);
+        (state.idle_since, state.fruitless_calls) = (self.agenda.now, 0);
         self.ranks.note_progress(self.agenda.now);
     }
 
@@ -191,13 +187,11 @@ impl World {
         }
     }
 
-    pub fn read_clock(&mut self, rank: Rank) -> u64 {
-        let reads = &mut self.ranks.states[rank.index()].clock_reads;
-        *reads = reads.saturating_add(1);
-        if *reads > CLOCK_READS_MAX && self.ranks.running == Some(rank) {
+    /// `rank` reads the clock over and over.
+    pub fn let_time_pass(&mut self, rank: Rank) {
+        if self.ranks.running == Some(rank) {
             self.nap(rank);
         }
-        self.agenda.now
     }
 
     fn nap(&mut self, rank: Rank) {
@@ -247,9 +241,7 @@ impl World {
         }
         let state = &mut self.ranks.states[rank.index()];
         // A nap may fall between the last look for news and the sleep after it.
-        if state.activity != Activity::Polling {
-            (state.has_news, state.clock_reads) = (false, 0);
-        }
+        state.has_news &= state.activity == Activity::Polling;
         (state.activity, self.ranks.running) = (Activity::Running, Some(rank));
         Some(Turn::Resume(rank))
     }
