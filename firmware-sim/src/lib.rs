@@ -27,6 +27,7 @@
 //! | Step, hold a link or crash a rank | [`Simulation::start`], [`Run`] |
 //! | Read a result | [`Report`], [`Failure`] |
 //! | Test a driver of your own | [`Simulation::run_bare`], [`Node`] |
+//! | Test firmware behind a cache | [`Node::window_endpoint`] |
 
 mod fiber;
 mod heap;
@@ -40,6 +41,7 @@ mod seed;
 mod simulation;
 mod sweep;
 mod trace;
+mod window;
 mod world;
 
 pub use amring_core::*;
@@ -49,3 +51,4 @@ pub use report::{Activity, Failure, Phase, Problem, Report};
 pub use run::Run;
 pub use seed::Seed;
 pub use simulation::{Links, RANKS_MAX, Simulation};
+pub use window::WindowHooks;

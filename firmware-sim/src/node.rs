@@ -19,7 +19,7 @@ const CLOCK_READS_MAX: u32 = 100_000;
 pub struct Node {
     pub(crate) world: SharedWorld,
     rank: Rank,
-    transfers: TransferConfig,
+    pub(crate) transfers: TransferConfig,
     trace: Option<PathBuf>,
     /// Whether the next sleep is the first since the rank had something to do.
     is_fresh: bool,

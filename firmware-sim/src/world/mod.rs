@@ -27,10 +27,12 @@ pub(crate) use channels::Block;
 pub(crate) use shared::SharedWorld;
 pub(crate) use stations::{NAMED_PEERS_MAX, Notice, StationId};
 
+use crate::window::CachedWindow;
 use crate::{Failure, Problem, Report, Seed, Simulation};
 use agenda::{Agenda, Event};
 use amring_core::{Name, Rank};
 use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 /// What only the owner of the ranks' stacks can do.
@@ -50,6 +52,7 @@ pub(crate) struct World {
     transfers: transfers::Transfers,
     datagrams: datagrams::Datagrams,
     weather: weather::Weather,
+    window: Option<Arc<Mutex<CachedWindow>>>,
     queue_bytes: usize,
     frames: u64,
     ended: Option<Result<(), Problem>>,
@@ -68,6 +71,7 @@ impl World {
                 .collect(),
             directory: BTreeMap::new(),
             channels: Vec::new(),
+            window: None,
             transfers: transfers::Transfers::default(),
             datagrams: datagrams::Datagrams::new(&incidents, &mut agenda),
             weather: weather::Weather::new(incidents, &mut agenda),
@@ -76,6 +80,12 @@ impl World {
             frames: 0,
             ended: None,
         }
+    }
+
+    /// The run's one window, which the first rank to ask makes.
+    pub fn window(&mut self, bytes: usize) -> Arc<Mutex<CachedWindow>> {
+        let make = || Arc::new(Mutex::new(CachedWindow::new(bytes, self.seed.number())));
+        self.window.get_or_insert_with(make).clone()
     }
 
     pub fn now(&self) -> u64 {
