@@ -47,35 +47,43 @@ fn message(parts: &mut [libc::iovec; 2]) -> libc::msghdr {
     message
 }
 
+fn result_of(returned: isize) -> Result<usize, Errno> {
+    usize::try_from(returned)
+        .map_err(|_| Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO))
+}
+
 /// How many bytes a call moved: `None` if the socket was not ready.
-fn moved(result: isize) -> Result<Option<usize>, Errno> {
-    if let Ok(bytes) = usize::try_from(result) {
-        return Ok(Some(bytes));
-    }
-    match Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO) {
-        Errno::AGAIN | Errno::INTR | Errno::NOBUFS | Errno::NOMEM => Ok(None),
-        error => Err(error),
+fn moved(result: Result<usize, Errno>) -> Result<Option<usize>, Errno> {
+    match result {
+        Err(Errno::AGAIN | Errno::INTR | Errno::NOBUFS | Errno::NOMEM) => Ok(None),
+        result => result.map(Some),
     }
 }
 
 /// Writes as much of `head` and then `body` as the socket takes now.
 pub(crate) fn send(socket: BorrowedFd<'_>, head: &[u8], body: Span) -> Result<Option<usize>, Errno> {
+    // The kernel takes longer over a list of parts than a short copy does.
+    if let Some(whole) = [0; 256].get_mut(..head.len() + body.len()) {
+        whole[..head.len()].copy_from_slice(head);
+        body.read(&mut whole[head.len()..]);
+        return moved(rustix::net::send(socket, whole, rustix::net::SendFlags::NOSIGNAL));
+    }
     let mut parts = [part(head.as_ptr(), head.len()), part(body.as_ptr(), body.len())];
     // SAFETY: both parts are valid for their lengths, and are only read.
-    moved(unsafe { libc::sendmsg(socket.as_raw_fd(), &message(&mut parts), libc::MSG_NOSIGNAL) })
+    moved(result_of(unsafe { libc::sendmsg(socket.as_raw_fd(), &message(&mut parts), libc::MSG_NOSIGNAL) }))
 }
 
 /// Reads what has arrived into `first` and then `second`. Zero bytes is the end of the stream.
 pub(crate) fn receive(socket: BorrowedFd<'_>, first: Span, second: Span) -> Result<Option<usize>, Errno> {
     let mut parts = [first, second].map(|span| part(span.as_ptr(), span.len()));
     // SAFETY: both spans are valid for their lengths.
-    moved(unsafe {
+    moved(result_of(unsafe {
         if first.is_empty() {
             libc::recv(socket.as_raw_fd(), second.as_ptr().cast(), second.len(), 0)
         } else {
             libc::recvmsg(socket.as_raw_fd(), &mut message(&mut parts), 0)
         }
-    })
+    }))
 }
 
 /// Ends this side of a TCP connection, and says whether the other host has acknowledged all that was

@@ -1,8 +1,8 @@
 //! The sending half of a connection. The endpoint and the service thread share it under a lock.
 
 use super::wire::{
-    CREDIT_BYTES, Extent, FRAMES_BYTES_MAX, HEADER_BYTES, Header, Kind, Malformed, PIECE_BYTES_MAX, Regions,
-    TRANSFERS_MAX,
+    CREDIT_BYTES, Extent, FRAMES_BYTES_MAX, HEADER_BYTES, Header, Kind, Malformed, ORIGIN, PIECE_BYTES_MAX,
+    Regions, TRANSFERS_MAX,
 };
 use crate::error::StartError;
 use crate::mesh::lock;
@@ -74,10 +74,10 @@ impl Sender {
             outboxes: [Outbox::new(FRAMES_BYTES_MAX)?, Outbox::new(FRAMES_BYTES_MAX)?],
             chunk: None,
             turn: 0,
-            requested: 0,
-            acknowledged: 0,
-            released: 0,
-            announced: 0,
+            requested: ORIGIN,
+            acknowledged: ORIGIN,
+            released: ORIGIN,
+            announced: ORIGIN,
             transfers: VecDeque::with_capacity(TRANSFERS_MAX),
             issued: 0,
             answers: VecDeque::with_capacity(TRANSFERS_MAX),

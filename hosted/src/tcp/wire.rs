@@ -14,6 +14,8 @@ pub(super) const PIECE_BYTES_MAX: usize = 1 << 20;
 /// How many bytes of requests may be on their way or unhandled. The receiver always has room for these, so
 /// it never stops reading, and replies pass requests that have to wait.
 pub(super) const CREDIT_BYTES: usize = 1 << 20;
+/// Where the counts of those bytes start: just below their wrap, so that it is no rare event.
+pub(super) const ORIGIN: u32 = 0u32.wrapping_sub(64 << 10);
 /// Puts and gets in flight to one peer, and so the answers that a peer may owe.
 pub(super) const TRANSFERS_MAX: usize = 32;
 

@@ -1,0 +1,139 @@
+//! What only TCP has: listeners, connections, and transfers that bypass frames.
+
+use crate::common::{job, launch, passes};
+use crate::{process, tally};
+use amring::{Endpoint, Error, Job, Range, Rank};
+use amring_conformance::{Outcome, messages};
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpStream};
+
+const TCP: &[(&str, &str)] = &[("AMRING_TRANSPORT", "tcp")];
+
+fn connections() -> Vec<TcpStream> {
+    process::sockets()
+        .into_iter()
+        .map(|(socket, _)| socket)
+        .filter(|socket| socket.peer_addr().is_ok())
+        .collect()
+}
+
+fn is_turned_away_unanswered(stranger: &mut TcpStream) -> bool {
+    !matches!(stranger.read(&mut [0]), Ok(1))
+}
+
+#[test]
+fn strangers_learn_nothing_and_keep_no_peer_out() {
+    passes(8, TCP, |endpoint| {
+        let listeners = process::sockets().into_iter().filter(|(socket, _)| socket.peer_addr().is_err());
+        // The oldest such socket: a later one may be a call that is still connecting.
+        let address = listeners.map(|(_, address)| address).next().unwrap();
+        let call = || TcpStream::connect(address).unwrap();
+        drop(call());
+        let greeting = [&[1, 0, 0, 0, 0, 0, 0, 0, 1][..], &[0; 119]].concat();
+        for bytes in [b"GET / HTTP/1.1\r\n\r\n".repeat(10), greeting] {
+            let mut stranger = call();
+            stranger.write_all(&bytes).unwrap();
+            assert!(is_turned_away_unanswered(&mut stranger));
+        }
+        let mut idle: Vec<TcpStream> = (0..200).map(|_| call()).collect();
+        assert!(idle[..200 - 64].iter_mut().all(is_turned_away_unanswered));
+        endpoint.barrier()?;
+        messages::checksum_stress(endpoint)
+    });
+}
+
+#[test]
+fn ranks_that_all_connect_at_once_get_one_connection_for_each_pair() {
+    passes(20, TCP, |endpoint| {
+        let (count, handler) = tally(endpoint)?;
+        // So far it has needed only its partners in a barrier.
+        assert!(endpoint.rank() != Rank(19) || connections().len() < 19);
+        endpoint.barrier()?;
+        endpoint.ranks().try_for_each(|rank| endpoint.request(rank, handler.short(&())))?;
+        endpoint.wait_until(|endpoint| endpoint[count] == 20)?;
+        assert_eq!(connections().len(), 19);
+        Ok(endpoint.barrier()?)
+    });
+}
+
+/// Rank 0 does `harm` to its connection. Each rank must then find the other lost.
+fn both_are_lost_after(harm: impl FnOnce(&mut TcpStream), report: &str) {
+    let mut launch = launch(2, TCP);
+    launch.keep_going = true;
+    let ended = job(launch, || {
+        let mut job = Job::join().unwrap();
+        let ((count, handler), other) = (tally(&mut job).unwrap(), job.neighbour(1));
+        if job.rank() == Rank(0) {
+            job.wait_until(|endpoint| endpoint[count] == 1).unwrap();
+            harm(&mut connections()[0]);
+        } else {
+            job.request(other, handler.short(&())).unwrap();
+        }
+        assert_eq!(job.wait_on(other, |_| false), Err(Error::PeerLost(other)));
+        println!("survived");
+    });
+    assert_eq!(ended.stdout.matches("survived").count(), 2);
+    assert!(ended.stderr.contains(report));
+}
+
+#[test]
+fn a_connection_that_breaks_between_living_ranks_is_a_loss_and_no_hang() {
+    both_are_lost_after(|connection| connection.shutdown(Shutdown::Write).unwrap(), "has broken");
+}
+
+#[test]
+fn a_stream_that_is_not_made_of_chunks_cuts_its_sender_off() {
+    both_are_lost_after(
+        |connection| connection.write_all(&[0xff; 32]).unwrap(),
+        "rank 0 sent a malformed frame",
+    );
+}
+
+/// Rank 1 releases a region while rank 0, which does not poll meanwhile, is in mid-transfer on it.
+fn release_in_mid_transfer(endpoint: &mut Endpoint, is_put: bool) -> Outcome {
+    // Far more than the sockets hold, and memory that is unmapped when it is released.
+    let (own, done, theirs) = (endpoint.allocate(256 << 20)?, endpoint.counter()?, endpoint.store(None)?);
+    let offer = endpoint.on_request(theirs, |theirs, _, range: &Range| *theirs = Some(*range))?;
+    let (count, step) = tally(endpoint)?;
+    if endpoint.rank() == Rank(1) {
+        endpoint.request(Rank(0), offer.short(&own))?;
+        endpoint.wait_until(|endpoint| endpoint[count] == 1)?;
+        return Ok(endpoint.release(own)?);
+    }
+    endpoint.wait_until(|endpoint| endpoint[theirs].is_some())?;
+    let theirs = endpoint[theirs].unwrap();
+    if is_put { endpoint.try_put(theirs, own, done) } else { endpoint.try_get(theirs, own, done) }?;
+    endpoint.request(Rank(1), step.short(&()))?;
+    assert_eq!(endpoint.wait(done), Err(Error::StaleKey));
+    Ok(())
+}
+
+#[test]
+fn a_message_passes_a_long_put_and_ends_it_by_releasing_its_region() {
+    passes(2, TCP, |endpoint| release_in_mid_transfer(endpoint, true));
+}
+
+#[test]
+fn a_message_passes_a_long_get_and_ends_it_by_releasing_its_region() {
+    passes(2, TCP, |endpoint| release_in_mid_transfer(endpoint, false));
+}
+
+#[test]
+#[ignore = "needs 9 GiB of memory"]
+fn a_put_and_a_get_pass_4_gib() {
+    const BYTES: u64 = (4 << 30) + 24;
+    passes(2, TCP, |endpoint| {
+        let own = endpoint.attach(BYTES as usize)?;
+        if endpoint.rank() == Rank(0) {
+            let (theirs, mut end) = (endpoint.segment(Rank(1)), [0u8; 3]);
+            endpoint.put(own.at(BYTES - 3), &b"end"[..])?;
+            endpoint.put(theirs, own)?;
+            endpoint.flush(Rank(1))?;
+            endpoint.put(own.at(BYTES - 3), &end[..])?;
+            endpoint.get(theirs, own)?;
+            endpoint.get(own.at(BYTES - 3), &mut end[..])?;
+            assert_eq!(&end, b"end");
+        }
+        Ok(())
+    });
+}
