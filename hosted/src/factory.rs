@@ -34,7 +34,7 @@ impl Factory {
             }
             _ if port.roster().is_all_shared() => self.over(&port, |_| self.shm(&port)),
             TransportChoice::Udp => self.routed(&port, Udp::new(&port, &self.settings)?),
-            _ => self.routed(&port, Tcp::new(&port)),
+            _ => self.routed(&port, Tcp::new(&port, self.settings.silence_seconds)),
         }?;
         endpoint.enable_transfers(&TransferConfig::default())?;
         Ok(endpoint)

@@ -2,6 +2,7 @@
 
 use super::note::{DESCRIPTORS_MAX, NOTE_BYTES, Note, Path};
 use crate::error::{Doing, StartError};
+use crate::network::system::{has_delivered, retransmit_sooner};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags};
@@ -34,9 +35,11 @@ fn tcp_socket(address: IpAddr) -> Result<OwnedFd, Errno> {
     net::socket_with(family, SocketType::STREAM, FLAGS, None)
 }
 
-/// Has the kernel end a connection on which the other host has acknowledged nothing for this long. The
-/// other kernel answers the probes, so a rank that computes or is stopped is never taken for silent.
-fn watch_for_silence(socket: &OwnedFd, seconds: u32) -> Result<(), Errno> {
+/// Sets a TCP socket up for short messages, and has the kernel end its connection once the other host has
+/// acknowledged nothing for `seconds`. The other kernel answers the probes, so a rank that computes or is
+/// stopped is never taken for silent.
+fn tune(socket: &OwnedFd, seconds: u32) -> Result<(), Errno> {
+    retransmit_sooner(socket);
     sockopt::set_tcp_nodelay(socket, true)?;
     sockopt::set_socket_keepalive(socket, true)?;
     sockopt::set_tcp_keepidle(socket, Duration::from_secs((seconds / 3).max(1).into()))?;
@@ -126,7 +129,7 @@ impl Connection {
                 if is_same_user(&socket) { Ok(Self::new(socket, None)) } else { Err(Errno::ACCESS) }
             }),
             Address::Tcp(address) => tcp_socket(address.ip()).and_then(|socket| {
-                watch_for_silence(&socket, silence_seconds)?;
+                tune(&socket, silence_seconds)?;
                 match net::connect(&socket, address) {
                     Ok(()) | Err(Errno::INPROGRESS) => Self::over_tcp(socket, *address),
                     Err(error) => Err(error),
@@ -146,7 +149,7 @@ impl Connection {
         let connection = net::acceptfrom_with(listener, FLAGS).and_then(|(socket, caller)| {
             match caller.and_then(|caller| SocketAddr::try_from(caller).ok()) {
                 Some(caller) => {
-                    watch_for_silence(&socket, silence_seconds)?;
+                    tune(&socket, silence_seconds)?;
                     Self::over_tcp(socket, caller).map(Some)
                 }
                 None => Ok(is_same_user(&socket).then(|| Self::new(socket, None))),
@@ -171,7 +174,7 @@ impl Connection {
 
     /// Whether closing would lose nothing. After this has been true, nothing more can be sent.
     pub fn is_finished(&mut self) -> bool {
-        self.flush() && (self.is_local() || crate::network::system::has_delivered(&self.socket))
+        self.flush() && (self.is_local() || has_delivered(&self.socket))
     }
 
     pub fn send(&mut self, note: Note) {

@@ -80,6 +80,7 @@ impl Mesh {
     /// Finalizes PMI and stops the thread. Unless the job leaves `together`, peers see this rank as lost.
     pub fn finish(&mut self, together: bool) {
         self.stop(Command::Finish { goodbye: together, finalize: true });
+        self.desk.is_leaving.store(together, Ordering::SeqCst);
     }
 
     fn stop(&mut self, command: Command) {

@@ -5,7 +5,7 @@
 
 use crate::mesh::Port;
 use amring_core::driver::{
-    Batch, Consumed, Event, Lane, Mapping, Offload, RegionId, Transfer, Transport, Window,
+    Batch, Consumed, Event, Lane, Mapping, Meters, Offload, RegionId, Transfer, Transport, Window,
 };
 use amring_core::{Capabilities, Error, Name, Peer, Span};
 use std::time::{Duration, Instant};
@@ -199,6 +199,11 @@ unsafe impl<Near: Transport, Far: Transport> Transport for Router<Near, Far> {
 
     fn cut_off(&mut self, peer: Peer) {
         route!(self, peer, cut_off(peer))
+    }
+
+    fn count_into(&mut self, meters: Meters) {
+        self.near.count_into(meters);
+        self.far.count_into(meters);
     }
 
     fn arm(&mut self) -> Option<u64> {

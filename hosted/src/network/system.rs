@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use amring_core::Span;
+use linux_raw_sys::net::{TCP_RTO_MIN_US, tcp_info};
 use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 use std::io;
@@ -96,4 +97,25 @@ pub(crate) fn has_delivered(socket: impl AsFd) -> bool {
     let failed = unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) } != 0;
     // The end of the stream counts as a byte, and a connection that was reset has no peer.
     failed || bytes <= 1 || rustix::net::getpeername(socket).is_err()
+}
+
+/// How many bytes a TCP connection has had acknowledged, if it has since timed out and is retransmitting.
+pub(crate) fn retransmitting_from(socket: impl AsFd) -> Option<u64> {
+    let (socket, mut len) = (socket.as_fd().as_raw_fd(), size_of::<tcp_info>() as libc::socklen_t);
+    // SAFETY: the structure holds only numbers, and the kernel writes at most `len` bytes of it.
+    let info = unsafe {
+        let mut info: tcp_info = std::mem::zeroed();
+        libc::getsockopt(socket, libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut info).cast(), &mut len);
+        info
+    };
+    (info.tcpi_retransmits > 0).then_some(info.tcpi_bytes_acked)
+}
+
+/// Lets TCP retransmit after 20 ms, where the kernel has the option. Its usual 200 ms suit the Internet, and
+/// are thousands of a cluster's round trips.
+pub(crate) fn retransmit_sooner(socket: impl AsFd) {
+    let (socket, microseconds): (_, libc::c_int) = (socket.as_fd().as_raw_fd(), 20_000);
+    let (value, len) = ((&raw const microseconds).cast(), size_of_val(&microseconds) as libc::socklen_t);
+    // SAFETY: the option is one `int`.
+    unsafe { libc::setsockopt(socket, libc::IPPROTO_TCP, TCP_RTO_MIN_US as libc::c_int, value, len) };
 }

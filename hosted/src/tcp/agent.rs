@@ -5,6 +5,7 @@
 
 use super::link::{Flusher, Link, Shared};
 use super::receiver::Receiver;
+use super::stall::Stalls;
 use crate::diagnostic::report;
 use crate::error::StartError;
 use crate::mesh::{Agent, Mailbox, Note, Topic};
@@ -40,16 +41,18 @@ pub(super) struct TcpAgent {
     dialled: HashSet<Peer>,
     links: usize,
     flusher: Flusher,
+    stalls: Stalls,
 }
 
 impl TcpAgent {
-    pub fn new(shared: &Arc<Shared>, news: Arc<Mailbox<News>>) -> Self {
+    pub fn new(shared: &Arc<Shared>, news: Arc<Mailbox<News>>, silence_seconds: u32) -> Self {
         Self {
             shared: Arc::downgrade(shared),
             news,
             dialled: HashSet::new(),
             links: 0,
             flusher: Flusher::default(),
+            stalls: Stalls::new(silence_seconds),
         }
     }
 
@@ -89,6 +92,9 @@ impl Agent for TcpAgent {
     fn stream(&mut self, peer: Peer, socket: OwnedFd) -> Result<(), StartError> {
         let Some(shared) = self.driver() else { return Ok(()) };
         let socket = Arc::new(socket);
+        if shared.port.spans_hosts() {
+            self.stalls.watch(peer, &socket);
+        }
         self.links += 1;
         self.flusher.reserve(self.links, &shared);
         let (link, receiver) = (Link::new(socket.clone(), &shared)?, Receiver::new(peer, socket)?);
@@ -98,6 +104,17 @@ impl Agent for TcpAgent {
     }
 
     fn tick(&mut self) -> Option<Duration> {
-        self.flusher.tick(&*self.driver()?)
+        let shared = self.driver()?;
+        let port = &shared.port;
+        let next_look = self.stalls.look(|peer| {
+            let why =
+                "though its host answers; check the MTU along the path, or set net.ipv4.tcp_mtu_probing to 1";
+            report(
+                port.me().rank,
+                format_args!("its packets do not reach rank {}, {why}", port.name(peer).rank),
+            );
+            port.cut_off(peer);
+        });
+        self.flusher.tick(&shared).into_iter().chain(next_look).min()
     }
 }

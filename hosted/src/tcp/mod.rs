@@ -9,6 +9,7 @@ mod inbox;
 mod link;
 mod receiver;
 mod sender;
+mod stall;
 mod watch;
 mod wire;
 
@@ -91,10 +92,10 @@ pub(crate) struct Tcp {
 }
 
 impl Tcp {
-    pub fn new(port: &Port) -> Self {
+    pub fn new(port: &Port, silence_seconds: u32) -> Self {
         let shared = Arc::new(Shared::new(port.clone()));
         let news = Arc::new(Mailbox::new(port.waiter.waker.clone()));
-        port.serve(Topic::Tcp, Box::new(TcpAgent::new(&shared, news.clone())));
+        port.serve(Topic::Tcp, Box::new(TcpAgent::new(&shared, news.clone(), silence_seconds)));
         let peers = port.peers_max() as usize;
         Self {
             slots: (0..peers).map(|_| Slot::Unknown).collect(),

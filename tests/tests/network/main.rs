@@ -4,6 +4,7 @@
 macro_rules! on_each_transport {
     ($($(#[$attribute:meta])* $test:ident,)*) => {
         on_each_transport!(tcp: $($(#[$attribute])* $test,)*);
+        on_each_transport!(udp: $($(#[$attribute])* $test,)*);
     };
     ($transport:ident: $($(#[$attribute:meta])* $test:ident,)*) => {
         mod $transport {
@@ -35,7 +36,7 @@ fn tally(endpoint: &mut Endpoint) -> Result<(State<u32>, Handler<()>), Error> {
 
 /// Sends requests to rank 1 until they are refused, and returns how many were accepted.
 fn fill_the_lane(endpoint: &mut Endpoint, handler: Handler<()>) -> u32 {
-    (0..).take_while(|_| endpoint.try_request(Rank(1), handler.medium(&(), &[7; 1000][..])).is_ok()).count()
+    (0..).take_while(|_| endpoint.try_request(Rank(1), handler.medium(&(), &[7u8; 1000][..])).is_ok()).count()
         as u32
 }
 

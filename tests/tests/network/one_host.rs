@@ -115,15 +115,15 @@ fn a_rank_killed_in_a_long_put_fails_every_operation_on_it(transport: &str) {
         let (own, lost) = (job.attach(32 << 20).unwrap(), Err(Error::PeerLost(Rank(1))));
         let (count, handler) = tally(&mut job).unwrap();
         let (victim, done) = (job.segment(Rank(1)), job.counter().unwrap());
+        job.request(Rank(1), handler.short(&())).unwrap();
         match job.rank().0 {
             0 => {
-                job.request(Rank(1), handler.short(&())).unwrap();
                 let puts =
                     std::iter::repeat_with(|| job.try_put(victim, own, done).and_then(|_| job.wait(done)));
                 assert_eq!({ puts }.find(Result::is_err), Some(lost));
             }
             1 => job
-                .wait_until(|endpoint| endpoint[count] == 1)
+                .wait_until(|endpoint| endpoint[count] == 3)
                 .map(|()| process::raise(libc::SIGKILL))
                 .unwrap(),
             _ => assert_eq!(job.wait_on(Rank(1), |_| false), lost),

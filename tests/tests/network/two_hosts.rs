@@ -128,11 +128,12 @@ fn a_job_that_cannot_connect_says_why() {
 
 /// Runs `rank` in a job that outlives its losses, and counts the ranks that come through it.
 fn survivors(
+    setup: &[&str],
     ranks: u32,
     settings: &[(&str, &str)],
     rank: impl FnOnce(&mut Endpoint) -> Outcome,
 ) -> (usize, String) {
-    let hosts = Hosts::new(&[IPV4]);
+    let hosts = Hosts::new(setup);
     let mut launch = hosts.launch(ranks, settings);
     launch.keep_going = true;
     let ended = job(launch, || {
@@ -144,23 +145,41 @@ fn survivors(
 
 /// Rank 0 is in the middle of sending, and rank 1 only waits.
 fn a_link_that_goes_down_is_a_loss_at_both_ends(transport: &str) {
-    let (survivors, stderr) = survivors(2, &[("AMRING_TRANSPORT", transport), IMPATIENT], |endpoint| {
+    let (survivors, stderr) =
+        survivors(&[IPV4], 2, &[("AMRING_TRANSPORT", transport), IMPATIENT], |endpoint| {
+            let ((_, handler), other) = (tally(endpoint)?, endpoint.neighbour(1));
+            if endpoint.rank() == Rank(0) {
+                endpoint.flush(other)?;
+                shell("ip link set wire down");
+                fill_the_lane(endpoint, handler);
+                assert_eq!(endpoint.flush(other), Err(Error::PeerLost(other)));
+            }
+            assert_eq!(endpoint.wait_on(other, |_| false), Err(Error::PeerLost(other)));
+            Ok(())
+        });
+    assert_eq!(survivors, 2);
+    assert!(stderr.contains("rank 1 at 198.51.100.2 has gone silent"));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_path_that_swallows_long_tcp_packets_is_a_loss_and_no_hang() {
+    let setup = [IPV4, FILTER, "nft add rule ip t in meta length gt 1400 drop"];
+    let (survivors, stderr) = survivors(&setup, 2, &[IMPATIENT], |endpoint| {
         let ((_, handler), other) = (tally(endpoint)?, endpoint.neighbour(1));
         if endpoint.rank() == Rank(0) {
             endpoint.flush(other)?;
-            shell("ip link set wire down");
-            fill_the_lane(endpoint, handler);
-            assert_eq!(endpoint.flush(other), Err(Error::PeerLost(other)));
+            endpoint.request(other, handler.medium(&(), &[0u8; 20_000][..]))?;
         }
         assert_eq!(endpoint.wait_on(other, |_| false), Err(Error::PeerLost(other)));
         Ok(())
     });
     assert_eq!(survivors, 2);
-    assert!(stderr.contains("rank 1 at 198.51.100.2 has gone silent"));
+    assert!(stderr.contains("packets do not reach rank 1, though its host answers"));
 }
 
 fn a_killed_rank_is_lost_to_both_hosts(transport: &str) {
-    let (survivors, _) = survivors(4, &[("AMRING_TRANSPORT", transport)], |endpoint| {
+    let (survivors, _) = survivors(&[IPV4], 4, &[("AMRING_TRANSPORT", transport)], |endpoint| {
         let (count, handler) = tally(endpoint)?;
         if endpoint.rank() == Rank(3) {
             endpoint.wait_until(|endpoint| endpoint[count] == 3)?;
