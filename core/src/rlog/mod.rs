@@ -13,4 +13,4 @@ pub(crate) use names::{Activity, Direct, tag};
 pub use names::{StateId, tag_name};
 pub(crate) use tracer::Recorder;
 pub use tracer::Tracer;
-pub use writer::{BUFFER_BYTES_MIN, Disk, Entered, Log};
+pub use writer::{BUFFER_BYTES_MIN, Disk, Entered, Log, ticks};

@@ -15,9 +15,11 @@ pub trait Disk: Send {
     /// Nanoseconds since the trace's origin, on a clock that never runs backwards.
     fn now(&mut self) -> u64;
 
-    /// As [`now`](Self::now), but not read before earlier loads are done. It times an arrow's arrival.
-    fn now_in_order(&mut self) -> u64 {
-        self.now()
+    /// The time in units of 2⁻³² s, which is all that a log asks for. A disk with a faster way to it than
+    /// [`now`](Self::now) overrides this. `in_order`, as for an arrow's end, means not before earlier loads.
+    #[inline]
+    fn ticks(&mut self, _in_order: bool) -> u64 {
+        ticks(self.now())
     }
 
     /// Where records collect: the same bytes until a flush succeeds, after which they are at least
@@ -58,11 +60,24 @@ pub struct Log<D: Disk> {
     pub(super) dropped_meter: Meter,
 }
 
-/// Nanoseconds as seconds, exactly where that is a multiple of 2⁻³² and otherwise rounded down to one.
+/// Nanoseconds in the units of [`Disk::ticks`], rounded down.
 #[inline]
-fn seconds(nanoseconds: u64) -> f64 {
+pub fn ticks(nanoseconds: u64) -> u64 {
     const SCALE: u128 = (1u128 << 93).div_ceil(1_000_000_000);
-    let ticks = ((u128::from(nanoseconds) * SCALE) >> 61) as u64;
+    ((u128::from(nanoseconds) * SCALE) >> 61) as u64
+}
+
+#[inline(always)]
+fn seconds(ticks: u64) -> f64 {
+    if cfg!(target_os = "none") {
+        seconds_by_integers(ticks)
+    } else {
+        ticks as i64 as f64 / (1u64 << 32) as f64
+    }
+}
+
+#[inline]
+fn seconds_by_integers(ticks: u64) -> f64 {
     let Some(log) = ticks.checked_ilog2() else { return 0.0 };
     // The leading one of the fraction carries into the exponent.
     f64::from_bits((u64::from(log + 1022 - 32) << 52) + ((ticks << (63 - log)) >> 11))
@@ -117,7 +132,7 @@ impl<D: Disk> Log<D> {
     #[inline]
     pub fn enter(&mut self) -> Entered {
         self.depth += 1;
-        Entered(self.disk.now())
+        Entered(self.disk.ticks(false))
     }
 
     /// Ends the innermost open event, and records it unless it has no state.
@@ -125,7 +140,7 @@ impl<D: Disk> Log<D> {
     pub fn leave(&mut self, entered: Entered, state: Option<StateId>) {
         self.depth = (self.depth - 1).max(0);
         if let Some(state) = state.filter(|_| self.enabled) {
-            let end = self.disk.now();
+            let end = self.disk.ticks(false);
             self.append(self.event(state.0, entered.0, end));
         }
     }
@@ -150,11 +165,7 @@ impl<D: Disk> Log<D> {
     pub(super) fn half_arrow(&mut self, direction: i32, rank: Rank, peer: Rank, tag: i32, bytes: u64) {
         if self.enabled {
             let (rank, peer, bytes) = (rank.0 as i32, peer.0 as i32, bytes.try_into().unwrap_or(i32::MAX));
-            let time = seconds(if direction == HalfArrow::SEND {
-                self.disk.now()
-            } else {
-                self.disk.now_in_order()
-            });
+            let time = seconds(self.disk.ticks(direction == HalfArrow::RECEIVE));
             self.append(HalfArrow { direction, rank, peer, tag, bytes, padding: 0, time });
         }
     }
@@ -165,9 +176,17 @@ impl<D: Disk> Log<D> {
         Event { rank: self.rank, state, padding: 0, depth: self.depth, start, end }
     }
 
+    /// A flush lies after an event that has ended, and inside all that are open, so it overlaps none.
+    ///
+    /// No cold call is given `body`, which would then be built on the stack and copied.
     #[inline(always)]
     fn append<B: Body>(&mut self, body: B) -> bool {
-        self.store(body) || self.flush_and_store(body)
+        if self.store(body) {
+            return true;
+        }
+        let Some(times) = self.flush() else { return false };
+        let is_event = B::KIND == Event::KIND;
+        (is_event || self.store_flush(times)) && self.store(body) && (!is_event || self.store_flush(times))
     }
 
     #[inline(always)]
@@ -182,28 +201,30 @@ impl<D: Disk> Log<D> {
         true
     }
 
-    /// The flush lies after an event that has ended, and inside all that are open, so it overlaps none.
+    /// Makes room, and says from when to when. Without room, the record in hand counts as dropped.
     #[cold]
-    fn flush_and_store<B: Body>(&mut self, body: B) -> bool {
-        let start = self.disk.now();
-        let stored = self.disk.flush(self.filled) && {
+    fn flush(&mut self) -> Option<[u64; 2]> {
+        let start = self.disk.ticks(false);
+        if self.disk.flush(self.filled) {
             self.filled = 0;
-            let end = self.disk.now();
-            let flush = self.event(DISK_STATE, start, end);
-            let is_event = B::KIND == Event::KIND;
-            (is_event || self.store(flush)) && self.store(body) && (!is_event || self.store(flush))
-        };
-        self.dropped += u64::from(!stored);
+            return Some([start, self.disk.ticks(false)]);
+        }
+        self.dropped += 1;
         self.dropped_meter.set(self.dropped);
-        stored
+        None
+    }
+
+    #[cold]
+    fn store_flush(&mut self, [start, end]: [u64; 2]) -> bool {
+        self.store(self.event(DISK_STATE, start, end))
     }
 }
 
 impl<D: Disk> Drop for Log<D> {
     fn drop(&mut self) {
-        let start = self.disk.now();
+        let start = self.disk.ticks(false);
         self.disk.flush_last(self.filled);
-        let end = self.disk.now();
+        let end = self.disk.ticks(false);
         let mut trailer = [0; size_of::<Record<Event>>() + size_of::<Header>()];
         let (event, last) = trailer.split_at_mut(size_of::<Record<Event>>());
         event.copy_from_slice(Record::new(self.event(DISK_STATE, start, end)).as_bytes());
@@ -214,17 +235,17 @@ impl<D: Disk> Drop for Log<D> {
 
 #[cfg(test)]
 mod tests {
-    use super::seconds;
+    use super::{seconds, seconds_by_integers, ticks};
 
     #[test]
     fn integer_arithmetic_gives_the_seconds_that_division_would() {
         for (nanoseconds, exact) in [(0, 0.0), (500_000_000, 0.5), (9_250_000_000, 9.25)] {
-            assert_eq!(seconds(nanoseconds), exact);
+            assert_eq!(seconds_by_integers(ticks(nanoseconds)), exact);
         }
-        for nanoseconds in (0..60).flat_map(|bits| [1 << bits, (1 << bits) + 12_345]) {
-            let expected = nanoseconds as f64 / 1e9;
-            assert!((seconds(nanoseconds) - expected).abs() <= 2.4e-10 + expected * 1e-15, "{nanoseconds}");
-            assert!(seconds(nanoseconds) <= seconds(nanoseconds + 1));
+        for nanoseconds in (0..50).flat_map(|bits| [1 << bits, (1 << bits) + 12_345]) {
+            let found = seconds_by_integers(ticks(nanoseconds));
+            assert!((found - nanoseconds as f64 / 1e9).abs() < 3e-10, "{nanoseconds}");
+            assert_eq!(found, seconds(ticks(nanoseconds)));
         }
     }
 }

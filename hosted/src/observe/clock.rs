@@ -1,6 +1,7 @@
 //! The clocks that a trace can be timed by.
 #![allow(unsafe_code)]
 
+use amring_core::rlog::ticks;
 use std::time::Duration;
 
 /// Long enough to find the counter's rate to a few parts in a million.
@@ -16,7 +17,7 @@ pub fn monotonic_nanoseconds() -> u64 {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Clock {
-    /// The processor's own counter, which takes a third of the time to read. `scale` is 2⁻³² ns a tick.
+    /// The processor's own counter, which takes a third of the time to read. A count is `scale` × 2⁻⁶⁴ s.
     Counter { origin: u64, scale: u64 },
     /// The kernel's clock, whose rate is kept true. The origin wraps if it lies before that clock's own.
     Monotonic { origin: u64 },
@@ -53,17 +54,23 @@ impl Clock {
         let start = moment();
         std::thread::sleep(CALIBRATION);
         let end = moment();
-        [end.0, ((u128::from(end.1 - start.1) << 32) / u128::from(end.0.wrapping_sub(start.0).max(1))) as u64]
+        [
+            end.0,
+            ((u128::from(ticks(end.1 - start.1)) << 32) / u128::from(end.0.wrapping_sub(start.0).max(1)))
+                as u64,
+        ]
     }
 
-    /// Nanoseconds since the origin, or 0 before it.
+    /// Units of 2⁻³² s since the origin, or 0 before it.
     #[inline(always)]
-    pub fn now(self, in_order: bool) -> u64 {
+    pub fn ticks(self, in_order: bool) -> u64 {
         match self {
             Self::Counter { origin, scale } => {
                 ((u128::from(counter(in_order).saturating_sub(origin)) * u128::from(scale)) >> 32) as u64
             }
-            Self::Monotonic { origin } => (monotonic_nanoseconds().wrapping_sub(origin) as i64).max(0) as u64,
+            Self::Monotonic { origin } => {
+                ticks((monotonic_nanoseconds().wrapping_sub(origin) as i64).max(0) as u64)
+            }
         }
     }
 }

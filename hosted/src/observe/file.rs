@@ -8,6 +8,7 @@ use crate::diagnostic::report;
 use crate::error::{Doing, StartError};
 use amring_core::Rank;
 use amring_core::rlog::{BUFFER_BYTES_MIN, Disk};
+use rustix::fs::{FallocateFlags, fallocate};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
 use rustix::process::{Resource, getrlimit};
 use std::fs::{self, File};
@@ -138,6 +139,8 @@ impl TraceFile {
         let wanted = self.len + self.len.clamp(STEP_BYTES_MIN, STEP_BYTES_MAX);
         // Writing past the process's limit would raise SIGXFSZ.
         let allowed = getrlimit(Resource::Fsize).current.map_or(wanted, |limit| limit.min(wanted));
+        // Only for speed: the writes then need not find their blocks one by one.
+        let _ = fallocate(file, FallocateFlags::KEEP_SIZE, self.len, allowed.saturating_sub(self.len));
         while self.len < allowed {
             match file.write_at(&self.zeros[..ZEROS_BYTES.min((allowed - self.len) as usize)], self.len) {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
@@ -184,14 +187,13 @@ impl TraceFile {
 }
 
 impl Disk for TraceFile {
-    #[inline(always)]
     fn now(&mut self) -> u64 {
-        self.clock.now(false)
+        ((u128::from(self.ticks(false)) * 1_000_000_000) >> 32) as u64
     }
 
     #[inline(always)]
-    fn now_in_order(&mut self) -> u64 {
-        self.clock.now(true)
+    fn ticks(&mut self, in_order: bool) -> u64 {
+        self.clock.ticks(in_order)
     }
 
     #[inline(always)]
