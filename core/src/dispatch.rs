@@ -4,11 +4,10 @@ use crate::frame::{Extent, Frame, Malformed, Refusal, Type};
 use crate::handler::Verdict;
 use crate::link::Head;
 use crate::pvar::Count;
-use crate::region::RegionId;
 use crate::token::Delivery;
 use crate::transport::{Consumed, Event, Lane};
 use crate::window::Batch;
-use crate::{Cause, Endpoint, Error, Fault, Kind, Peer, Span};
+use crate::{Cause, Endpoint, Error, Fault, Kind, Peer, Span, Tag};
 use zerocopy::IntoBytes;
 
 /// The most frames taken from one lane in one round, so that no peer starves another.
@@ -58,7 +57,7 @@ impl Endpoint {
     #[cold]
     fn take_event(&mut self, event: &Event) -> usize {
         match (event, self.transfers.service) {
-            (Event::Lost(peer), _) => self.lose(*peer, Fault::PeerLost(peer.rank())),
+            (Event::Lost(peer), _) => self.lose(*peer, false),
             (_, Some(service)) => (service.event)(self, event),
             (_, None) => {}
         }
@@ -68,7 +67,7 @@ impl Endpoint {
     #[inline(always)]
     fn drain(&mut self, batch: &Batch, budget: usize) -> usize {
         let Batch { peer, lane, .. } = *batch;
-        let mut delivery = Delivery { peer, lane, frame: Frame::EMPTY, extent: None };
+        let mut delivery = Delivery { peer, lane, frame: Frame::EMPTY, extent: None, tag: Tag::ALL };
         let (mut rest, mut pooled, mut stop) = (batch.frames, 0, None);
         let budget = if self.shared.link.live(peer).is_ok() { budget } else { 0 };
         if budget > 0 {
@@ -105,17 +104,17 @@ impl Endpoint {
     fn cut_off(&mut self, peer: Peer) -> usize {
         self.shared.link.observer.word(Count::bad_frames).add(1);
         self.shared.link.transport.cut_off(peer);
-        self.lose(peer, Fault::BadFrame(peer.rank()));
+        self.lose(peer, true);
         1
     }
 
     #[inline(always)]
     fn handle(&mut self, delivery: &Delivery<'_>) -> Result<(), Stop> {
-        let code = delivery.frame.header.type_code();
+        let code = delivery.frame.header.untagged_code();
         if delivery.lane == Lane::Request && !self.shared.link.can_reply(delivery.peer) {
             return Err(Stop::Later);
         }
-        if code == Type::Short as u8 || code == Type::Medium as u8 {
+        if code.wrapping_sub(Type::Short as u8) < self.gate.open_types {
             self.deliver(delivery)
         } else if (Type::Exchange as u8..=Type::Bulk as u8).contains(&code) {
             self.shared.link.received(delivery.peer, &delivery.frame);
@@ -162,28 +161,30 @@ impl Endpoint {
         let Delivery { peer, lane, mut frame, .. } = *delivery;
         self.shared.link.received(peer, &frame);
         match (frame.header.frame_type()?, lane) {
-            (Type::Long, _) => {
-                let extent: Extent = frame.take()?;
-                let start = extent.len.checked_sub(frame.payload.len() as u64).ok_or(Malformed)?;
-                let landed = self.land(extent, start, frame.payload);
-                let delivery =
-                    Delivery { peer, lane, frame: Frame { payload: &[], ..frame }, extent: Some(&extent) };
-                return match landed {
-                    Ok(()) => self.deliver(&delivery),
-                    Err(_) => self.follow_up(&delivery, Verdict::Refused(Cause::OutOfSegment)),
-                };
+            (Type::Short | Type::Medium, _) => {
+                let tag = frame.take_tag()?;
+                return self.admit_message(
+                    &Delivery { peer, lane, frame, extent: None, tag },
+                    self.refusal(peer, tag),
+                );
             }
-            (Type::Fragment, Lane::Request) => {
-                let extent: Extent = frame.take()?;
-                extent.len.checked_sub(frame.payload.len() as u64).ok_or(Malformed)?;
-                // The frame that ends the message fails the same check, and reports it.
-                let _ = self.land(extent, 0, frame.payload);
+            (frame_type @ (Type::Long | Type::Fragment), _) => {
+                let (extent, tag): (Extent, Tag) = (frame.take()?, frame.take_tag()?);
+                let start = (extent.len as usize).checked_sub(frame.payload.len()).ok_or(Malformed)?;
+                let start = if frame_type == Type::Long { start } else { 0 };
+                let refusal = self.refusal(peer, tag).or_else(|| self.land(extent, start, frame.payload));
+                // The frame that ends a message fails as its fragments did, and reports it.
+                if frame_type == Type::Long {
+                    let frame = Frame { payload: &[], ..frame };
+                    return self
+                        .admit_message(&Delivery { peer, lane, frame, extent: Some(&extent), tag }, refusal);
+                }
             }
             (Type::Skip, _) => {}
             (Type::Returned, Lane::Reply) => {
                 let refusal: Refusal = frame.take()?;
                 self.report(&Fault::Returned {
-                    to: peer.rank(),
+                    to: self.shared.link.name(peer),
                     handler: frame.header.handler(),
                     kind: Kind::from_wire(refusal.frame_type).ok_or(Malformed)?,
                     is_request: refusal.is_request != 0,
@@ -200,36 +201,53 @@ impl Endpoint {
     }
 
     /// Writes part of a Long payload, if the whole extent lies in the segment. An empty one needs none.
-    fn land(&mut self, extent: Extent, start: u64, bytes: &[u8]) -> Result<(), Error> {
-        if extent.len > 0 {
-            let memory = self.shared.regions.check(RegionId::SEGMENT, extent.offset, extent.len)?;
-            memory.skip(start as usize).write(bytes);
+    fn land(&mut self, extent: Extent, start: usize, bytes: &[u8]) -> Option<Cause> {
+        match self.shared.regions.segment_memory().get(extent.offset, extent.len.into()) {
+            Some(memory) => memory.skip(start).write(bytes),
+            None if extent.len > 0 => return Some(Cause::OutOfSegment),
+            None => {}
         }
-        Ok(())
+        None
+    }
+
+    #[inline(never)]
+    fn admit_message(&mut self, delivery: &Delivery<'_>, refusal: Option<Cause>) -> Result<(), Stop> {
+        match refusal {
+            None => self.deliver(delivery),
+            Some(cause) => self.follow_up(delivery, Verdict::Refused(cause)),
+        }
     }
 
     /// Ends everything that depends on `peer`.
     #[cold]
-    fn lose(&mut self, peer: Peer, fault: Fault) {
+    fn lose(&mut self, peer: Peer, is_cut_off: bool) {
         self.shared.link.abandon();
+        let is_rank = peer.0 < self.size();
         let Ok(state) = self.shared.link.live(peer) else { return };
-        (state.lost, state.loss_is_news) = (true, true);
+        (state.lost, state.loss_is_news) = (true, is_rank);
         state.close();
         state.windows[Lane::Reply as usize].close();
-        self.news += 1;
+        (self.news, self.losses) = (self.news + u32::from(is_rank), self.losses + 1);
         if let Some(service) = self.transfers.service {
             (service.event)(self, &Event::Lost(peer));
         }
-        if let Some(service) = self.teams.service {
-            (service.lost)(self, peer.rank());
+        let rank = self.shared.link.rank(peer);
+        if let Some(service) = self.teams.service.filter(|_| is_rank) {
+            (service.lost)(self, rank);
         }
-        self.report(&fault);
+        match self.shared.link.loss(peer) {
+            _ if is_cut_off => self.report(&Fault::BadFrame(rank)),
+            Error::Freed(name) => self.report(&Fault::Freed(name)),
+            _ if is_rank => self.report(&Fault::PeerLost(rank)),
+            // Its rank's loss has been reported.
+            _ => {}
+        }
     }
 
     fn report(&mut self, fault: &Fault) {
         match (&mut self.error_handler, fault) {
             (Some(handler), _) => handler(fault),
-            (None, Fault::PeerLost(_) | Fault::BadFrame(_)) => {}
+            (None, Fault::PeerLost(_) | Fault::Freed(_) | Fault::BadFrame(_)) => {}
             (None, _) => self.shared.platform.abort(1, Some(fault)),
         }
     }

@@ -10,8 +10,9 @@ use crate::region::Regions;
 use crate::state::States;
 use crate::storage::{Owned, unsize};
 use crate::transfer::Transfers;
+use crate::translation::{Gate, Translations};
 use crate::transport::Transport;
-use crate::{ARGUMENTS_MAX, Capabilities, Error, Peer, Rank, Storage, error::at_most};
+use crate::{ARGUMENTS_MAX, Capabilities, Destination, Error, Name, Rank, Storage, Tag, error::at_most};
 
 /// The shape of an endpoint, fixed when it is made.
 #[derive(Clone, Copy, Debug)]
@@ -68,6 +69,7 @@ pub(crate) struct Shared {
     pub platform: Owned<dyn Platform>,
     pub regions: Regions,
     pub kept: KeptPool,
+    pub translations: Translations,
     /// What the last handler that failed returned.
     pub failure: Error,
 }
@@ -92,6 +94,8 @@ pub struct Endpoint {
     pub(crate) unanswered_batches: u32,
     /// Losses that `wait_until` has yet to report.
     pub(crate) news: u32,
+    pub(crate) losses: u32,
+    pub(crate) gate: Gate,
     /// Inside start-up or attach, where a request waits for its handler to be registered.
     pub(crate) patient: bool,
     /// The last poll spent its budget before the driver's round had ended.
@@ -122,10 +126,15 @@ impl Endpoint {
             counters: Counters::default(),
             states: storage.table(config.states_max, |_| None)?,
             shared: Shared {
-                link: Link::new(&mut storage, transport, config.rank.into(), config.size as usize)?,
+                link: Link::new(&mut storage, transport, config)?,
                 platform: unsize!(storage.own(platform)?),
-                regions: Regions::new(&mut storage, config.rank, config.regions_max)?,
+                regions: Regions::new(
+                    &mut storage,
+                    Name { rank: config.rank, endpoint: config.endpoint },
+                    config.regions_max,
+                )?,
                 kept: KeptPool::default(),
+                translations: Translations::default(),
                 failure: Error::Unsupported,
             },
             transfers: Transfers::default(),
@@ -135,6 +144,8 @@ impl Endpoint {
             pauses: 1,
             unanswered_batches: 0,
             news: 0,
+            losses: 0,
+            gate: Gate::new(Tag::ALL, false),
             patient: false,
             mid_round: false,
             entered: false,
@@ -144,13 +155,13 @@ impl Endpoint {
     /// This rank.
     #[inline]
     pub fn rank(&self) -> Rank {
-        self.shared.regions.rank()
+        self.name().rank
     }
 
     /// How many ranks the job has.
     #[inline]
     pub fn size(&self) -> u32 {
-        self.shared.link.peers.len() as u32
+        self.shared.link.size
     }
 
     /// Every rank of the job, in order.
@@ -177,8 +188,8 @@ impl Endpoint {
     }
 
     /// The driver that reaches `peer`, and what it can do.
-    pub fn capabilities(&mut self, peer: impl Into<Peer>) -> Result<Capabilities, Error> {
-        let peer = peer.into();
+    pub fn capabilities(&mut self, peer: impl Destination) -> Result<Capabilities, Error> {
+        let (peer, _) = peer.route(self)?;
         self.shared.link.live(peer)?;
         Ok(self.shared.link.transport.capabilities(peer))
     }

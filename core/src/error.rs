@@ -1,6 +1,6 @@
 //! What calls return ([`Error`]) and what reaches the error handler ([`Fault`]).
 
-use crate::{Kind, Rank};
+use crate::{Kind, Name, Rank};
 use core::fmt;
 
 /// Why a call or an operation failed.
@@ -25,6 +25,12 @@ pub enum Error {
     },
     /// The rank died, or can no longer be reached.
     PeerLost(Rank),
+    /// The endpoint has been freed, or never existed.
+    Freed(Name),
+    /// This entry of the translation table is not in use.
+    Unmapped(u32),
+    /// This entry of the translation table is in use.
+    Mapped(u32),
     /// An access reaches past its range or region. No memory was touched.
     OutOfBounds {
         /// The first byte of the access.
@@ -73,6 +79,8 @@ pub enum Resource {
     Endpoints,
     /// Entries for peers other than the ranks' default endpoints.
     Peers,
+    /// Free entries of the translation table.
+    Translations,
 }
 
 /// Why a message came back to its sender.
@@ -88,11 +96,25 @@ pub enum Cause {
     WrongArguments,
     /// Its payload would reach past the end of the segment.
     OutOfSegment,
+    /// The receiver's tag does not admit the one that it carried.
+    WrongTag,
+    /// The receiver has a tag, and its translation table does not name the sender.
+    UnknownSender,
+    /// The receiver was being closed.
+    Freed,
 }
 
 impl Cause {
     pub(crate) fn from_wire(code: u8) -> Option<Self> {
-        let all = [Self::NoHandler, Self::WrongDirection, Self::WrongArguments, Self::OutOfSegment];
+        let all = [
+            Self::NoHandler,
+            Self::WrongDirection,
+            Self::WrongArguments,
+            Self::OutOfSegment,
+            Self::WrongTag,
+            Self::UnknownSender,
+            Self::Freed,
+        ];
         all.into_iter().find(|&cause| cause as u8 == code)
     }
 }
@@ -104,7 +126,7 @@ pub enum Fault {
     /// A message could not be delivered. By default this ends the job.
     Returned {
         /// Where it was sent.
-        to: Rank,
+        to: Name,
         /// The handler index that it named.
         handler: u8,
         /// Short, Medium or Long.
@@ -123,6 +145,9 @@ pub enum Fault {
     },
     /// A rank is gone. Operations on it fail with [`Error::PeerLost`], and the job goes on.
     PeerLost(Rank),
+    /// An endpoint that this one has talked to is gone, and what was on its way there with it. Operations on
+    /// it fail with [`Error::Freed`], and the job goes on.
+    Freed(Name),
     /// A rank sent bytes that are no frame. It is cut off, and counts as lost.
     BadFrame(Rank),
 }
@@ -134,6 +159,9 @@ impl fmt::Display for Error {
             Self::TooLarge { len, max } => write!(f, "a length of {len} is over the limit of {max}"),
             Self::NoSuchRank { rank, size } => write!(f, "there is no rank {rank} among {size}"),
             Self::PeerLost(rank) => write!(f, "rank {rank} is lost"),
+            Self::Freed(name) => write!(f, "{name} has been freed, or never existed"),
+            Self::Unmapped(index) => write!(f, "translation {index} is not in use"),
+            Self::Mapped(index) => write!(f, "translation {index} is in use"),
             Self::OutOfBounds { offset, len } => {
                 write!(f, "{len} bytes at offset {offset} are out of bounds")
             }
@@ -160,6 +188,7 @@ impl fmt::Display for Resource {
             Self::Counters => "completion counters",
             Self::Regions => "slots for regions",
             Self::Endpoints => "what a new endpoint needs",
+            Self::Translations => "free translations",
             Self::Peers => "entries for peers",
             Self::Teams => "slots for teams",
         })
@@ -172,6 +201,9 @@ impl fmt::Display for Cause {
             Self::NoHandler => "no handler is registered there",
             Self::WrongDirection => "that handler takes only the other of requests and replies",
             Self::WrongArguments => "that handler takes a different number of arguments",
+            Self::WrongTag => "the endpoint's tag refuses it",
+            Self::UnknownSender => "the endpoint has a tag, and no translation for the sender",
+            Self::Freed => "the endpoint has been freed",
             Self::OutOfSegment => "its payload reaches past the end of the segment",
         })
     }
@@ -182,10 +214,11 @@ impl fmt::Display for Fault {
         match self {
             Self::Returned { to, handler, kind, is_request, cause } => {
                 let what = if *is_request { "request" } else { "reply" };
-                write!(f, "rank {to} returned a {kind:?} {what} for handler {handler}: {cause}")
+                write!(f, "{to} returned a {kind:?} {what} for handler {handler}: {cause}")
             }
             Self::HandlerFailed { handler, error } => write!(f, "handler {handler} failed: {error}"),
             Self::PeerLost(rank) => Error::PeerLost(*rank).fmt(f),
+            Self::Freed(name) => Error::Freed(*name).fmt(f),
             Self::BadFrame(rank) => write!(f, "rank {rank} sent a malformed frame and is cut off"),
         }
     }

@@ -2,27 +2,31 @@
 //!
 //! | Offset | Bytes | Field |
 //! |---|---|---|
-//! | 0 | 1 | [`Type`], plus 0x80 if the payload is in the sender's pool |
+//! | 0 | 1 | [`Type`], plus 0x80 if the payload is in the sender's pool, and 0x40 if it has a tag |
 //! | 1 | 1 | Handler index |
 //! | 2 | 1 | Number of 32-bit words |
 //! | 3 | 1 | Length of the head, a multiple of 16 |
 //! | 4 | 4 | Length of the payload |
-//! | 8 | 4 each | The words: a type's own fields, then the user's arguments |
+//! | 8 | 4 each | The words: a type's own fields, any tag, then the user's arguments |
 //! | head − 4 | 4 | If pooled, the payload's offset in the pool |
 //! | head | | Otherwise the payload, padded to a multiple of 16 |
 //!
 //! The first four bytes are never all zero, and are stored last: they publish the frame.
 
+use crate::{ARGUMENTS_MAX, Tag};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 /// Frames and their payloads start at multiples of this.
 pub const FRAME_ALIGNMENT: usize = 16;
 
-/// The longest head: a pooled Long message with every argument.
-pub const HEAD_BYTES_MAX: usize = head_bytes(size_of::<Extent>() / 4 + crate::ARGUMENTS_MAX + 1);
+/// The longest head: a pooled Long message with a tag and every argument.
+pub const HEAD_BYTES_MAX: usize = head_bytes(WORDS_MAX + 1);
+
+pub(crate) const WORDS_MAX: usize = (size_of::<Extent>() + size_of::<Tag>()) / 4 + ARGUMENTS_MAX;
 
 pub(crate) const HEADER_BYTES: usize = 8;
 const POOLED: u32 = 0x80;
+const TAGGED: u32 = 0x40;
 
 /// The most that a frame with this much payload inside it can take.
 #[inline]
@@ -71,10 +75,10 @@ pub(crate) enum Type {
 
 /// A place in the receiver's segment.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
-#[repr(C)]
+#[repr(C, packed(4))]
 pub(crate) struct Extent {
     pub offset: u64,
-    pub len: u64,
+    pub len: u32,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -115,7 +119,23 @@ impl Header {
     }
 
     #[inline]
+    pub const fn tagged(self, is_tagged: bool) -> Self {
+        Self { first: self.first | if is_tagged { TAGGED } else { 0 }, ..self }
+    }
+
+    #[inline]
+    pub const fn is_tagged(self) -> bool {
+        self.first & TAGGED != 0
+    }
+
+    #[inline]
     pub const fn type_code(self) -> u8 {
+        (self.first & !(POOLED | TAGGED)) as u8
+    }
+
+    /// The type's code, or something above all of them if the frame has a tag.
+    #[inline]
+    pub const fn untagged_code(self) -> u8 {
         (self.first & !POOLED) as u8
     }
 
@@ -160,6 +180,11 @@ pub(crate) struct Frame<'a> {
 
 impl Frame<'_> {
     pub const EMPTY: Self = Self { header: Header { first: 0, payload_bytes: 0 }, words: &[], payload: &[] };
+
+    /// Takes the tag off the front of the words, once the fields are gone.
+    pub fn take_tag(&mut self) -> Result<Tag, Malformed> {
+        if self.header.is_tagged() { self.take() } else { Ok(Tag::ALL) }
+    }
 
     /// Takes a type's own fields off the front of the words.
     #[inline]

@@ -12,6 +12,7 @@
 //! | Reach remote memory | [`Endpoint::attach`], [`Endpoint::put`], [`Endpoint::get`], [`Endpoint::atomic`] |
 //! | Learn of completion | [`Counter`], [`Endpoint::flush`], [`Endpoint::fence`] |
 //! | Act together | [`Endpoint::barrier`], [`Collective`], [`Endpoint::split`] |
+//! | Keep message spaces apart | [`Endpoint::create_endpoint`], [`Endpoint::map`], [`Bundle`] |
 //! | See inside a job | [`Endpoint::statistics`], [`pvar`], [`rlog`] |
 //! | Write a driver | [`driver`] |
 #![no_std]
@@ -22,6 +23,7 @@ extern crate std;
 #[cfg(target_endian = "big")]
 compile_error!("amring's shared layouts are little-endian");
 
+mod bundle;
 mod collective;
 mod counter;
 mod dispatch;
@@ -52,11 +54,13 @@ mod state;
 mod storage;
 mod token;
 mod transfer;
+mod translation;
 mod transport;
 mod wait;
 mod window;
 mod worklist;
 
+pub use bundle::{Bundle, Events};
 pub use collective::{Collective, CollectiveConfig, Reduction, Team};
 pub use counter::{Counter, Status, Track};
 pub use endpoint::{Config, Endpoint, Limits};
@@ -75,7 +79,9 @@ pub use state::{Context, State};
 pub use storage::Storage;
 pub use token::{Request, Token};
 pub use transfer::{Atomic, Stride, TransferConfig};
+pub use translation::{Destination, TRANSLATIONS_MAX, Tag, Translation};
 pub use transport::{Capabilities, Features};
+pub use wait::Armed;
 
 /// What a driver or a platform implements, and the parts that it is built from.
 pub mod driver {
@@ -84,7 +90,7 @@ pub mod driver {
     #[cfg(loom)]
     pub use crate::model::watch;
     pub use crate::observe::{Meter, Meters};
-    pub use crate::platform::{Awaited, Idle, Platform};
+    pub use crate::platform::{Awaited, Idle, Others, Platform};
     pub use crate::region::RegionId;
     pub use crate::ring::{Reader, Ring, Writer};
     pub use crate::transport::{Consumed, Event, Lane, Local, Mapping, Offload, Ticket, Transfer, Transport};

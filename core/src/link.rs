@@ -6,8 +6,8 @@ use crate::storage::Owned;
 use crate::transfer::PeerQueue;
 use crate::transport::{Lane, Transport};
 use crate::window::Window;
-use crate::{Error, Peer, Span, Storage};
-use zerocopy::FromZeros;
+use crate::{Config, Error, Name, Peer, Rank, Span, Storage, Tag};
+use zerocopy::{FromZeros, IntoBytes};
 
 /// All that the core knows of a peer. It starts as zeros, so a peer never used costs no memory.
 #[derive(FromZeros)]
@@ -17,6 +17,8 @@ pub(crate) struct PeerState {
     pub direct: Span,
     /// Its counts of traffic, set before any window is open.
     pub tally: Tally,
+    /// One more than the lowest translation that names it.
+    pub translation: u32,
     pub lost: bool,
     /// `wait_until` has yet to report the loss.
     pub loss_is_news: bool,
@@ -62,6 +64,7 @@ pub(crate) struct Head<'a> {
     pub handler: u8,
     /// The type's own fields, in whole words.
     pub fields: &'a [u8],
+    pub tag: Tag,
     pub arguments: &'a [u8],
 }
 
@@ -69,25 +72,34 @@ impl<'a> Head<'a> {
     /// The head of one of the library's own frames.
     #[inline]
     pub fn library(frame_type: Type, fields: &'a [u8]) -> Self {
-        Self { frame_type, handler: 0, fields, arguments: &[] }
+        Self { frame_type, handler: 0, fields, tag: Tag::ALL, arguments: &[] }
     }
 
     #[inline]
     pub fn words(&self) -> usize {
-        (self.fields.len() + self.arguments.len()).div_ceil(4)
+        (self.fields.len() + self.tag_bytes().len() + self.arguments.len()).div_ceil(4)
+    }
+
+    #[inline(always)]
+    fn tag_bytes(&self) -> &[u8] {
+        if self.tag == Tag::ALL { &[] } else { self.tag.as_bytes() }
     }
 
     #[inline(always)]
     fn write(&self, frame: Span, head_bytes: usize, payload_bytes: usize) -> Header {
         frame.skip(HEADER_BYTES).write(self.fields);
-        frame.skip(HEADER_BYTES + self.fields.len()).write(self.arguments);
+        frame.skip(HEADER_BYTES + self.fields.len()).write(self.tag_bytes());
+        frame.skip(HEADER_BYTES + self.fields.len() + self.tag_bytes().len()).write(self.arguments);
         Header::new(self.frame_type, self.handler, self.words(), head_bytes, payload_bytes)
+            .tagged(self.tag != Tag::ALL)
     }
 }
 
 pub(crate) struct Link {
     pub transport: Owned<dyn Transport>,
     pub peers: Gated<PeerState>,
+    /// How many of the peers are ranks.
+    pub size: u32,
     pub observer: Observer,
     pub payload_bytes_max: usize,
     /// One more than the first listed peer.
@@ -104,15 +116,16 @@ impl Link {
     pub fn new(
         storage: &mut Storage,
         mut transport: Owned<dyn Transport>,
-        me: Peer,
-        peers: usize,
+        config: &Config,
     ) -> Result<Self, Error> {
-        let payload_bytes_max = transport.capabilities(me).payload_bytes_max;
-        let (peers, observer) = (storage.zeroed(peers)?.into(), Observer::new(storage)?);
+        let payload_bytes_max = transport.capabilities(config.rank.into()).payload_bytes_max;
+        let (peers, observer) =
+            (storage.zeroed(config.peers_max.max(config.size) as usize)?.into(), Observer::new(storage)?);
         transport.count_into(observer.meters());
         Ok(Self {
             transport,
             peers,
+            size: config.size,
             observer,
             payload_bytes_max,
             first_listed: 0,
@@ -125,9 +138,42 @@ impl Link {
     /// The state of a peer that exists and lives.
     #[inline]
     pub fn live(&mut self, peer: Peer) -> Result<&mut PeerState, Error> {
-        let size = self.peers.len() as u32;
-        let state = self.peers.get_mut(peer.index()).ok_or(Error::NoSuchRank { rank: peer.0, size })?;
-        if state.lost { Err(Error::PeerLost(peer.rank())) } else { Ok(state) }
+        match self.peers.get(peer.index()) {
+            Some(state) if !state.lost => Ok(&mut self.peers[peer.index()]),
+            _ => Err(self.loss(peer)),
+        }
+    }
+
+    /// Why a peer that is not live cannot be used.
+    #[cold]
+    pub fn loss(&self, peer: Peer) -> Error {
+        let name = self.name(peer);
+        if self.peers.get(name.rank.index()).is_none_or(|state| state.lost) {
+            Error::PeerLost(name.rank)
+        } else {
+            Error::Freed(name)
+        }
+    }
+
+    #[inline]
+    pub fn name(&self, peer: Peer) -> Name {
+        if peer.0 < self.size { Rank(peer.0).into() } else { self.transport.name(peer) }
+    }
+
+    #[inline]
+    pub fn rank(&self, peer: Peer) -> Rank {
+        self.name(peer).rank
+    }
+
+    #[inline]
+    pub fn resolve(&mut self, name: Name) -> Result<Peer, Error> {
+        match name {
+            Name { rank, .. } if rank.0 >= self.size => {
+                Err(Error::NoSuchRank { rank: rank.0, size: self.size })
+            }
+            Name { rank, endpoint: 0 } => Ok(rank.into()),
+            _ => self.transport.resolve(name),
+        }
     }
 
     /// The fast path: sends if the frame fits the open window as it is. Anything that should stop a send

@@ -3,7 +3,7 @@
 use crate::error::at_most;
 use crate::frame::{Extent, Type};
 use crate::link::Head;
-use crate::{Error, Source};
+use crate::{Error, Source, Tag};
 use core::marker::PhantomData;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -132,7 +132,7 @@ impl<A: Arguments + ?Sized> Handler<A> {
 
     #[inline]
     pub(crate) fn envelope(self, kind: Kind, arguments: &A, offset: u64) -> Envelope<'_> {
-        Envelope { kind, handler: self.index, arguments: arguments.encode(), offset }
+        Envelope { kind, handler: self.index, arguments: arguments.encode(), offset, tag: Tag::ALL }
     }
 }
 
@@ -150,6 +150,7 @@ pub(crate) struct Envelope<'a> {
     pub handler: u8,
     pub arguments: &'a [u8],
     pub offset: u64,
+    pub tag: Tag,
 }
 
 impl Envelope<'_> {
@@ -161,12 +162,13 @@ impl Envelope<'_> {
     /// Calls `then` with the head of the frame that ends a message of `len` payload bytes.
     #[inline(always)]
     pub fn with_head<R>(&self, len: usize, then: impl FnOnce(Head<'_>) -> R) -> R {
-        let extent = Extent { offset: self.offset, len: len as u64 };
+        let extent = Extent { offset: self.offset, len: len as u32 };
         let fields = if self.kind == Kind::Long { extent.as_bytes() } else { &[] };
         then(Head {
             frame_type: self.kind.frame_type(),
             handler: self.handler,
             fields,
+            tag: self.tag,
             arguments: self.arguments,
         })
     }

@@ -46,6 +46,14 @@ pub struct Name {
     pub endpoint: u32,
 }
 
+impl Name {
+    /// One number, which for a default endpoint is its rank.
+    #[inline(always)]
+    pub(crate) const fn key(self) -> u64 {
+        (self.endpoint as u64) << 32 | self.rank.0 as u64
+    }
+}
+
 impl From<Rank> for Name {
     #[inline]
     fn from(rank: Rank) -> Self {
@@ -53,8 +61,8 @@ impl From<Rank> for Name {
     }
 }
 
-/// An entry of an endpoint's table of peers. Entry `n` is the default endpoint of rank `n`, so a
-/// [`Rank`] serves wherever a peer is wanted. Other endpoints come after the ranks.
+/// An entry of an endpoint's table of peers. Entry `n` is the default endpoint of rank `n`, and other
+/// endpoints come after the ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Peer(pub u32);
 
@@ -72,11 +80,6 @@ impl Peer {
     pub const fn index(self) -> usize {
         self.0 as usize
     }
-
-    #[inline]
-    pub(crate) const fn rank(self) -> Rank {
-        Rank(self.0)
-    }
 }
 
 impl From<Rank> for Peer {
@@ -89,5 +92,14 @@ impl From<Rank> for Peer {
 impl fmt::Display for Rank {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.endpoint {
+            0 => write!(f, "rank {}", self.rank),
+            number => write!(f, "endpoint {number} of rank {}", self.rank),
+        }
     }
 }

@@ -40,6 +40,9 @@ pub enum Idle {
     Sleep,
 }
 
+/// The [`descriptor`](Platform::descriptor) of each of a bundle's other endpoints.
+pub type Others<'a> = &'a mut dyn Iterator<Item = Option<i32>>;
+
 /// The machine under an endpoint: a process, a NIC core or a simulated rank.
 pub trait Platform: Send {
     /// Nanoseconds on a clock that never runs backwards.
@@ -55,6 +58,20 @@ pub trait Platform: Send {
 
     /// Sleeps until the armed transport has news or `timeout_ns` have passed. May return early.
     fn sleep(&mut self, awaited: Awaited, timeout_ns: Option<u64>);
+
+    /// As [`sleep`](Self::sleep), but news for `others`, the rest of a bundle, ends it too. A platform that
+    /// wakes a rank for any of its endpoints needs no more than this default.
+    fn sleep_with(&mut self, awaited: Awaited, timeout_ns: Option<u64>, _others: Others<'_>) {
+        self.sleep(awaited, timeout_ns);
+    }
+
+    /// What becomes readable when the armed transport has news, for an event loop or a bundle to sleep on.
+    fn descriptor(&self) -> Option<i32> {
+        None
+    }
+
+    /// Someone else has slept on the descriptor, which should stop being readable for old news.
+    fn acknowledge(&mut self) {}
 
     /// Ends every rank of the job with `status`. `fault` is the reason, if the library has one to report.
     fn abort(&mut self, status: u8, fault: Option<&Fault>) -> !;

@@ -3,7 +3,7 @@
 use crate::payload::{Origin, Target};
 use crate::storage::{Buffer, Owned};
 use crate::transport::Mapping;
-use crate::{Endpoint, Error, Rank, Resource, Sink, Source, Span, Storage};
+use crate::{Endpoint, Error, Name, Rank, Resource, Sink, Source, Span, Storage};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 /// One region in one endpoint's lifetime: a slot in the low 12 bits, and above them its use count.
@@ -32,8 +32,9 @@ impl RegionId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Range {
-    pub(crate) rank: Rank,
+    pub(crate) owner: Name,
     pub(crate) region: RegionId,
+    reserved: u32,
     pub(crate) start: u64,
     pub(crate) end: u64,
 }
@@ -42,13 +43,25 @@ impl Range {
     /// `len` bytes at `offset` in the segment of `rank`. [`Endpoint::segment`] knows the real length.
     #[inline]
     pub const fn in_segment(rank: Rank, offset: u64, len: u64) -> Self {
-        Self { rank, region: RegionId::SEGMENT, start: offset, end: offset.saturating_add(len) }
+        Self::in_segment_of(Name { rank, endpoint: 0 }, offset, len)
+    }
+
+    /// `len` bytes at `offset` in the segment of any endpoint.
+    #[inline]
+    pub const fn in_segment_of(owner: Name, offset: u64, len: u64) -> Self {
+        Self { owner, region: RegionId::SEGMENT, reserved: 0, start: offset, end: offset.saturating_add(len) }
+    }
+
+    /// The endpoint whose memory it is.
+    #[inline]
+    pub const fn owner(self) -> Name {
+        self.owner
     }
 
     /// Whose memory it is.
     #[inline]
     pub const fn rank(self) -> Rank {
-        self.rank
+        self.owner.rank
     }
 
     /// Where it starts in its region.
@@ -86,7 +99,13 @@ impl Range {
     /// A copy for a slow path, so that the fast path beside it need not keep the range in memory.
     #[inline(always)]
     pub(crate) const fn rebuilt(self) -> Self {
-        Self { rank: self.rank, region: self.region, start: self.start, end: self.end }
+        Self {
+            owner: Name { rank: self.owner.rank, endpoint: self.owner.endpoint },
+            region: self.region,
+            reserved: 0,
+            start: self.start,
+            end: self.end,
+        }
     }
 
     /// Whether its first `len` bytes exist.
@@ -116,23 +135,29 @@ impl Pin {
 }
 
 pub(crate) struct Regions {
-    rank: Rank,
+    owner: Name,
     /// The first region's memory, kept here for the fast paths.
     segment: Span,
+    is_attached: bool,
     table: Owned<[Region]>,
 }
 
 impl Regions {
-    pub fn new(storage: &mut Storage, rank: Rank, regions_max: usize) -> Result<Self, Error> {
+    pub fn new(storage: &mut Storage, owner: Name, regions_max: usize) -> Result<Self, Error> {
         crate::error::at_most(regions_max, RegionId::SLOTS as usize - 1)?;
         let region =
             |slot| Region { id: RegionId(slot as u32), memory: None, _backing: Buffer::default(), users: 0 };
-        Ok(Self { rank, segment: Span::EMPTY, table: storage.table(1 + regions_max, region)? })
+        Ok(Self {
+            owner,
+            segment: Span::EMPTY,
+            is_attached: false,
+            table: storage.table(1 + regions_max, region)?,
+        })
     }
 
     #[inline]
-    pub fn rank(&self) -> Rank {
-        self.rank
+    pub fn owner(&self) -> Name {
+        self.owner
     }
 
     pub fn segment(&self) -> Option<Span> {
@@ -166,8 +191,8 @@ impl Regions {
     /// The first `len` bytes of a range of this rank's.
     #[inline]
     pub fn local(&self, range: Range, len: u64) -> Result<Span, Error> {
-        if range.rank != self.rank {
-            return Err(Error::Invalid("the local side of an operation must be this rank's own memory"));
+        if range.owner != self.owner {
+            return Err(Error::Invalid("the local side of an operation must be this endpoint's own memory"));
         }
         range.check(len)?;
         self.check(range.region, range.start, len)
@@ -202,7 +227,7 @@ impl Endpoint {
     /// a rank that does not exist.
     #[inline]
     pub fn segment(&self, rank: Rank) -> Range {
-        let own = self.shared.regions.segment().filter(|_| rank == self.rank());
+        let own = self.shared.regions.segment().filter(|_| self.name() == rank.into());
         Range::in_segment(
             rank,
             0,
@@ -210,29 +235,58 @@ impl Endpoint {
         )
     }
 
-    /// Makes `memory` this endpoint's segment, in place of [`attach`](Self::attach) and without telling
-    /// any peer. For an endpoint that is in no team, such as firmware's.
+    /// Makes `memory` this endpoint's segment, in place of [`attach`](Self::attach) and without telling any
+    /// peer. It replaces an earlier such segment, after waiting for this endpoint's operations on that.
     pub fn set_segment(&mut self, memory: Span) -> Result<Range, Error> {
         self.open_segment(memory, Buffer::default())
     }
 
+    /// As [`set_segment`](Self::set_segment), with `bytes` of zeros that the endpoint owns.
+    pub fn allocate_segment(&mut self, bytes: usize) -> Result<Range, Error> {
+        let backing =
+            self.storage.buffer(bytes.checked_add(PAGE_BYTES).ok_or(Error::Exhausted(Resource::Memory))?)?;
+        let memory = backing.span();
+        self.open_segment(memory.part(memory.as_ptr().align_offset(PAGE_BYTES), bytes), backing)
+    }
+
+    /// Makes the segment that peers may map, and that so can never be replaced.
     pub(crate) fn create_segment(&mut self, bytes: usize) -> Result<Range, Error> {
-        if self.shared.regions.segment().is_some() {
-            return Err(SECOND_SEGMENT);
+        if self.shared.regions.is_attached {
+            return Err(ATTACHED);
         }
-        match self.shared.link.transport.create_segment(bytes)? {
+        let range = match self.shared.link.transport.create_segment(bytes)? {
             Some(memory) => self.set_segment(memory),
-            None => self.storage.buffer(bytes).and_then(|backing| self.open_segment(backing.span(), backing)),
-        }
+            None => self.allocate_segment(bytes),
+        };
+        self.shared.regions.is_attached = range.is_ok();
+        range
     }
 
     fn open_segment(&mut self, memory: Span, backing: Buffer) -> Result<Range, Error> {
-        if self.shared.regions.segment().is_some() {
-            return Err(SECOND_SEGMENT);
+        if self.shared.regions.is_attached {
+            return Err(ATTACHED);
         }
+        if self.shared.regions.segment().is_some() {
+            self.close_region(RegionId::SEGMENT);
+        }
+        self.shared.regions.segment = Span::EMPTY;
         let range = self.open_region(0, memory, backing)?;
         self.shared.regions.segment = memory;
         Ok(range)
+    }
+
+    /// Waits until no operation of this endpoint's uses the region, and hides it from peers.
+    fn close_region(&mut self, id: RegionId) {
+        if let Some(service) = self.transfers.service {
+            (service.await_unused)(self, id);
+        }
+        self.shared.link.transport.conceal(id);
+    }
+
+    pub(crate) fn await_unused(&mut self, id: RegionId) {
+        self.block(Self::awaited_operation, |endpoint| {
+            (endpoint.shared.regions.table[id.slot()].users == 0).then_some(())
+        });
     }
 
     /// Makes a region of `bytes` zeros beside the segment, aligned for any type. Send its range to the
@@ -263,7 +317,7 @@ impl Endpoint {
         let id = region.id;
         self.shared.link.transport.expose(id, memory)?;
         *region = Region { id, memory: Some(memory), _backing: backing, users: 0 };
-        Ok(Range { rank: self.rank(), region: id, start: 0, end: memory.len() as u64 })
+        Ok(Range { region: id, ..Range::in_segment_of(self.name(), 0, memory.len() as u64) })
     }
 
     /// Ends the region that `range` lies in, after waiting for this rank's own operations from or into it.
@@ -271,13 +325,10 @@ impl Endpoint {
     pub fn release(&mut self, range: Range) -> Result<(), Error> {
         self.shared.regions.local(range, 0)?;
         if range.region == RegionId::SEGMENT {
-            return Err(Error::Invalid("the segment lasts as long as its endpoint"));
+            return Err(Error::Invalid("the segment is no region to release"));
         }
         let slot = range.region.slot();
-        self.block(Self::awaited_operation, |endpoint| {
-            (endpoint.shared.regions.table[slot].users == 0).then_some(())
-        });
-        self.shared.link.transport.conceal(range.region);
+        self.close_region(range.region);
         let id = RegionId(range.region.0 + RegionId::SLOTS);
         self.shared.regions.table[slot] = Region { id, memory: None, _backing: Buffer::default(), users: 0 };
         Ok(())
@@ -293,9 +344,10 @@ impl Endpoint {
     /// there until the endpoint is dropped. Polls until that is known.
     pub fn mapping(&mut self, rank: Rank) -> Result<Option<Span>, Error> {
         self.retry(|endpoint| {
-            endpoint.shared.link.live(rank.into())?;
-            if rank == endpoint.rank() || endpoint.segment(rank).is_empty() {
-                return Ok(endpoint.shared.regions.segment().filter(|_| rank == endpoint.rank()));
+            endpoint.check(rank)?;
+            let is_own = endpoint.name() == rank.into();
+            if is_own || endpoint.segment(rank).is_empty() {
+                return Ok(endpoint.shared.regions.segment().filter(|_| is_own));
             }
             match endpoint.shared.link.transport.map(rank.into()) {
                 Mapping::Mapped(memory) => Ok(Some(memory)),
@@ -306,4 +358,7 @@ impl Endpoint {
     }
 }
 
-const SECOND_SEGMENT: Error = Error::Invalid("an endpoint has one segment");
+const ATTACHED: Error = Error::Invalid("a segment that has been attached lasts as long as its endpoint");
+
+/// Segments start on a page, as GASNet's clients expect.
+const PAGE_BYTES: usize = 4096;

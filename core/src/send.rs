@@ -2,29 +2,37 @@
 
 use crate::endpoint::Shared;
 use crate::error::at_most;
-use crate::frame::Extent;
+use crate::frame::WORDS_MAX;
 use crate::link::{Link, Slot};
 use crate::message::Envelope;
-use crate::platform::Awaited;
 use crate::transfer::Mode;
 use crate::transport::Lane;
-use crate::{ARGUMENTS_MAX, Arguments, Endpoint, Error, Handler, Kind, Message, Peer, Status, Track};
+use crate::{Arguments, Destination, Endpoint, Error, Handler, Kind, Message, Peer, Status, Tag, Track};
 
 impl Shared {
     /// The fast path, which the caller's constants reduce to a few stores. Gives back what it cannot send.
     #[inline(always)]
-    pub(crate) fn post<'a>(&mut self, peer: Peer, lane: Lane, message: Message<'a>) -> Option<Message<'a>> {
+    pub(crate) fn post<'a>(
+        &mut self,
+        peer: Peer,
+        lane: Lane,
+        tag: Tag,
+        message: Message<'a>,
+    ) -> Option<Message<'a>> {
         let Message { envelope, payload } = message;
         // A Long request's data may go directly, and must then not overtake that of an earlier one.
-        if let Some(bytes) = payload.span().filter(|_| envelope.kind != Kind::Long)
+        if let Some(bytes) = payload.span().filter(|_| envelope.kind != Kind::Long && tag == Tag::ALL)
             && envelope.check().is_ok()
             && envelope.with_head(bytes.len(), |head| self.link.post(peer, lane, head, bytes))
         {
             return None;
         }
         // Built anew, so that the fast path need not keep the message in memory.
-        let Envelope { kind, handler, arguments, offset } = envelope;
-        Some(Message { envelope: Envelope { kind, handler, arguments, offset }, payload: payload.rebuilt() })
+        let Envelope { kind, handler, arguments, offset, .. } = envelope;
+        Some(Message {
+            envelope: Envelope { kind, handler, arguments, offset, tag },
+            payload: payload.rebuilt(),
+        })
     }
 
     /// Sends a message as one frame, or does nothing and says why.
@@ -51,9 +59,9 @@ impl Endpoint {
     /// Requests to one peer are handled in the order sent. Returning says nothing of when:
     /// [`flush`](Self::flush) waits for that.
     #[inline(always)]
-    pub fn request(&mut self, to: impl Into<Peer>, message: Message<'_>) -> Result<(), Error> {
-        let peer = to.into();
-        match self.shared.post(peer, Lane::Request, message) {
+    pub fn request(&mut self, to: impl Destination, message: Message<'_>) -> Result<(), Error> {
+        let (peer, tag) = to.route(self)?;
+        match self.shared.post(peer, Lane::Request, tag, message) {
             None => Ok(()),
             Some(message) => self.request_slowly(peer, message, Mode::Block),
         }
@@ -63,9 +71,9 @@ impl Endpoint {
     ///
     /// A Long request that needs several frames is copied, and what finds no room leaves during polls.
     #[inline(always)]
-    pub fn try_request(&mut self, to: impl Into<Peer>, message: Message<'_>) -> Result<(), Error> {
-        let peer = to.into();
-        match self.shared.post(peer, Lane::Request, message) {
+    pub fn try_request(&mut self, to: impl Destination, message: Message<'_>) -> Result<(), Error> {
+        let (peer, tag) = to.route(self)?;
+        match self.shared.post(peer, Lane::Request, tag, message) {
             None => Ok(()),
             Some(message) => self.request_slowly(peer, message, Mode::Try),
         }
@@ -82,9 +90,7 @@ impl Endpoint {
             endpoint.shared.send_frame(peer, Lane::Request, &mut message)
         };
         match attempt(self) {
-            Err(Error::Full) if mode == Mode::Block => {
-                self.retry_for(|_| Awaited::Room(peer.rank()), attempt)
-            }
+            Err(Error::Full) if mode == Mode::Block => self.retry_on(peer, attempt),
             result => result,
         }
     }
@@ -97,24 +103,21 @@ impl Endpoint {
 
     /// Lends `len` bytes of the transport's buffer, up to the Medium limit, to build a request's payload
     /// in place. Polls for as long as there is no room.
-    pub fn prepare(&mut self, to: impl Into<Peer>, len: usize) -> Result<Draft<'_>, Error> {
-        let peer = to.into();
-        let slot = self.retry_for(
-            |_| Awaited::Room(peer.rank()),
-            |endpoint| {
-                endpoint
-                    .check_turn(peer)
-                    .and_then(|()| Draft::reserve(&mut endpoint.shared.link, peer, Lane::Request, len))
-            },
-        )?;
-        Ok(Draft { link: &mut self.shared.link, slot })
+    pub fn prepare(&mut self, to: impl Destination, len: usize) -> Result<Draft<'_>, Error> {
+        let (peer, tag) = to.route(self)?;
+        let slot = self.retry_on(peer, |endpoint| {
+            endpoint
+                .check_turn(peer)
+                .and_then(|()| Draft::reserve(&mut endpoint.shared.link, peer, Lane::Request, len))
+        })?;
+        Ok(Draft { link: &mut self.shared.link, slot, tag })
     }
 
     /// As [`prepare`](Self::prepare), but gives [`Error::Full`] in place of waiting.
-    pub fn try_prepare(&mut self, to: impl Into<Peer>, len: usize) -> Result<Draft<'_>, Error> {
-        let peer = to.into();
+    pub fn try_prepare(&mut self, to: impl Destination, len: usize) -> Result<Draft<'_>, Error> {
+        let (peer, tag) = to.route(self)?;
         self.check_turn(peer)?;
-        Draft::new(&mut self.shared.link, peer, Lane::Request, len)
+        Draft::new(&mut self.shared.link, peer, Lane::Request, tag, len)
     }
 }
 
@@ -123,16 +126,23 @@ impl Endpoint {
 pub struct Draft<'a> {
     link: &'a mut Link,
     slot: Slot,
+    tag: Tag,
 }
 
 impl<'a> Draft<'a> {
-    pub(crate) fn new(link: &'a mut Link, peer: Peer, lane: Lane, len: usize) -> Result<Self, Error> {
-        Ok(Self { slot: Self::reserve(link, peer, lane, len)?, link })
+    pub(crate) fn new(
+        link: &'a mut Link,
+        peer: Peer,
+        lane: Lane,
+        tag: Tag,
+        len: usize,
+    ) -> Result<Self, Error> {
+        Ok(Self { slot: Self::reserve(link, peer, lane, len)?, link, tag })
     }
 
     fn reserve(link: &mut Link, peer: Peer, lane: Lane, len: usize) -> Result<Slot, Error> {
         at_most(len, link.payload_bytes_max)?;
-        let slot = link.reserve(peer, lane, size_of::<Extent>() / 4 + ARGUMENTS_MAX, len)?;
+        let slot = link.reserve(peer, lane, WORDS_MAX, len)?;
         link.hold(slot);
         Ok(slot)
     }
@@ -166,7 +176,8 @@ impl<'a> Draft<'a> {
     fn send(mut self, envelope: Envelope<'_>, len: usize) -> Result<(), Error> {
         envelope.check()?;
         at_most(len, self.payload().len())?;
-        envelope.with_head(len, |head| self.link.publish(&mut self.slot, head, len));
+        Envelope { tag: self.tag, ..envelope }
+            .with_head(len, |head| self.link.publish(&mut self.slot, head, len));
         Ok(())
     }
 }

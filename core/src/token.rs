@@ -3,7 +3,7 @@
 use crate::endpoint::Shared;
 use crate::frame::{Extent, Frame};
 use crate::transport::Lane;
-use crate::{Draft, Error, Kept, Kind, Message, Peer, Range, Rank, Sink, Source};
+use crate::{Draft, Error, Kept, Kind, Message, Name, Peer, Range, Rank, Sink, Source, Tag, Translation};
 use core::ops::{Deref, DerefMut};
 use zerocopy::{FromBytes, Immutable, KnownLayout};
 
@@ -15,6 +15,7 @@ pub(crate) struct Delivery<'a> {
     pub frame: Frame<'a>,
     /// Where a Long message landed.
     pub extent: Option<&'a Extent>,
+    pub tag: Tag,
 }
 
 /// The message that a handler is running for.
@@ -30,13 +31,35 @@ impl<'a> Token<'a> {
     /// The rank that sent the message.
     #[inline]
     pub fn source(&self) -> Rank {
-        self.delivery.peer.rank()
+        self.sender().rank
+    }
+
+    /// The endpoint that sent it.
+    #[inline]
+    pub fn sender(&self) -> Name {
+        self.shared.link.name(self.delivery.peer)
+    }
+
+    /// The endpoint that is handling it.
+    #[inline]
+    pub fn receiver(&self) -> Name {
+        self.shared.regions.owner()
+    }
+
+    /// The lowest entry of this endpoint's translation table that names the sender.
+    pub fn translation(&self) -> Option<Translation> {
+        self.shared.translation_of(self.delivery.peer)
+    }
+
+    /// The tag that it carried.
+    pub fn tag(&self) -> Tag {
+        self.delivery.tag
     }
 
     /// The rank that is handling it.
     #[inline]
     pub fn rank(&self) -> Rank {
-        self.shared.regions.rank()
+        self.receiver().rank
     }
 
     /// Short, Medium or Long.
@@ -73,8 +96,8 @@ impl<'a> Token<'a> {
     /// Where a Long message's payload lies in this rank's segment. Otherwise empty.
     #[inline]
     pub fn range(&self) -> Range {
-        let (offset, len) = self.delivery.extent.map_or((0, 0), |extent| (extent.offset, extent.len));
-        Range::in_segment(self.rank(), offset, len)
+        let (offset, len) = self.delivery.extent.map_or((0, 0), |extent| (extent.offset, extent.len.into()));
+        Range::in_segment_of(self.receiver(), offset, len)
     }
 
     /// Copies from this rank's own memory.
@@ -118,7 +141,7 @@ impl<'a> Request<'a> {
     #[inline(always)]
     pub fn reply(self, message: Message<'_>) -> Result<(), Error> {
         let (shared, peer) = (self.0.shared, self.0.delivery.peer);
-        match shared.post(peer, Lane::Reply, message) {
+        match shared.post(peer, Lane::Reply, shared.reply_tag(peer), message) {
             None => Ok(()),
             Some(mut message) => shared.send_frame(peer, Lane::Reply, &mut message),
         }
@@ -126,7 +149,9 @@ impl<'a> Request<'a> {
 
     /// Lends `len` bytes of the transport's buffer, to build the reply's payload in place.
     pub fn prepare(self, len: usize) -> Result<Draft<'a>, Error> {
-        Draft::new(&mut self.0.shared.link, self.0.delivery.peer, Lane::Reply, len)
+        let (shared, peer) = (self.0.shared, self.0.delivery.peer);
+        let tag = shared.reply_tag(peer);
+        Draft::new(&mut shared.link, peer, Lane::Reply, tag, len)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Blocking, written once: poll, spin, and then let the platform yield or sleep.
 
 use crate::platform::{Awaited, Idle};
-use crate::{Endpoint, Error, Peer, Rank};
+use crate::{Destination, Endpoint, Error, Rank};
 use core::time::Duration;
 
 /// The most pauses between two polls of a spin.
@@ -12,9 +12,127 @@ const PAUSES_MAX: u32 = 4;
 const STREAM_BATCHES: u32 = 4;
 const STREAM_PAUSES: u32 = 16;
 
-#[inline]
-fn pause(count: u32) {
-    (0..count).for_each(|_| core::hint::spin_loop());
+/// An endpoint, or a bundle of them.
+pub(crate) trait Waited {
+    /// The one whose platform paces the wait.
+    fn first(&mut self) -> &mut Endpoint;
+
+    fn poll(&mut self) -> usize;
+
+    /// Gives the time within which a driver must be polled again.
+    fn arm(&mut self) -> Option<u64>;
+
+    fn sleep(&mut self, awaited: Awaited, timeout_ns: Option<u64>);
+
+    fn disarm(&mut self);
+}
+
+impl Waited for Endpoint {
+    #[inline(always)]
+    fn first(&mut self) -> &mut Self {
+        self
+    }
+
+    #[inline(always)]
+    fn poll(&mut self) -> usize {
+        self.poll_at_most(usize::MAX)
+    }
+
+    fn arm(&mut self) -> Option<u64> {
+        self.mid_round = false;
+        self.shared.link.transport.arm()
+    }
+
+    fn sleep(&mut self, awaited: Awaited, timeout_ns: Option<u64>) {
+        self.enter(|endpoint| endpoint.shared.sleep(awaited, timeout_ns, &mut core::iter::empty()));
+    }
+
+    #[inline]
+    fn disarm(&mut self) {
+        self.shared.link.transport.disarm();
+    }
+}
+
+/// Polls until `done` gives a value, waking by `deadline` at the latest.
+#[inline(always)]
+pub(crate) fn block<W: Waited, T>(
+    waited: &mut W,
+    deadline: Option<u64>,
+    awaited: impl Fn(&W) -> Awaited,
+    mut done: impl FnMut(&mut W) -> Option<T>,
+) -> T {
+    // Polls since the last progress, and the drivers' timeout once they are armed.
+    let (mut fruitless, mut armed) = (0, None);
+    waited.first().unanswered_batches = 0;
+    loop {
+        if let Some(value) = done(waited) {
+            if armed.is_some() {
+                waited.disarm();
+            }
+            return value;
+        }
+        if fruitless > waited.first().spins || armed.is_some() {
+            armed = idle(waited, fruitless, armed, deadline, &awaited);
+        } else {
+            waited.first().pause(fruitless);
+        }
+        fruitless = poll_in_wait(waited, fruitless);
+    }
+}
+
+/// Polls, and returns the new count of fruitless polls.
+///
+/// A poll that comes just as a sender takes the cache line takes it back before the frame is in it, so a
+/// spin gets frames soonest with three or four polls to a wait. The pauses follow the waits' length.
+#[inline(always)]
+fn poll_in_wait(waited: &mut impl Waited, fruitless: u32) -> u32 {
+    if waited.poll() == 0 {
+        return fruitless.saturating_add(1);
+    }
+    let pauses = &mut waited.first().pauses;
+    match fruitless {
+        1..3 if *pauses > 1 => *pauses -= 1,
+        5.. if *pauses < PAUSES_MAX => *pauses += 1,
+        _ => {}
+    }
+    0
+}
+
+/// One step towards sleep: yield, arm, or, when the look after arming also found nothing, sleep.
+#[inline(never)]
+fn idle<W: Waited>(
+    waited: &mut W,
+    fruitless: u32,
+    armed: Option<Option<u64>>,
+    deadline: Option<u64>,
+    awaited: &dyn Fn(&W) -> Awaited,
+) -> Option<Option<u64>> {
+    let Some(driver_timeout) = armed else {
+        let next = waited.first().enter(|first| first.shared.idle(fruitless - first.spins - 1));
+        return (next == Idle::Sleep).then(|| waited.arm());
+    };
+    if fruitless > 0 {
+        let own_timeout = deadline.map(|deadline| deadline.saturating_sub(waited.first().now()));
+        waited.sleep(awaited(waited), own_timeout.into_iter().chain(driver_timeout).min());
+    }
+    waited.disarm();
+    None
+}
+
+/// How a wait on the user's own condition ends, if it does.
+#[inline(always)]
+pub(crate) fn look(endpoint: &mut Endpoint, holds: bool) -> Option<Result<(), Error>> {
+    if holds { Some(Ok(())) } else { endpoint.take_loss().map(|rank| Err(Error::PeerLost(rank))) }
+}
+
+/// What [`Endpoint::arm`] found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Armed {
+    /// There was work, and it has been done. The endpoint is not armed: look at your own state, and try again.
+    Busy,
+    /// Sleep until the descriptor is readable, but no longer than this, and then disarm.
+    Ready(Option<Duration>),
 }
 
 impl Endpoint {
@@ -24,7 +142,13 @@ impl Endpoint {
     /// [`Error::PeerLost`]. Wait again to carry on without it.
     #[inline]
     pub fn wait_until(&mut self, mut condition: impl FnMut(&mut Self) -> bool) -> Result<(), Error> {
-        self.block(|_| Awaited::Condition(None), |endpoint| endpoint.look(&mut condition))
+        self.block(
+            |_| Awaited::Condition(None),
+            |endpoint| {
+                let holds = condition(endpoint);
+                look(endpoint, holds)
+            },
+        )
     }
 
     /// As [`wait_until`](Self::wait_until), but gives [`Error::TimedOut`] after `timeout`.
@@ -34,13 +158,13 @@ impl Endpoint {
         mut condition: impl FnMut(&mut Self) -> bool,
     ) -> Result<(), Error> {
         let deadline = self.now().saturating_add(timeout.as_nanos().try_into().unwrap_or(u64::MAX));
-        self.block_until(
+        block(
+            self,
             Some(deadline),
             |_| Awaited::Condition(None),
             |endpoint| {
-                endpoint
-                    .look(&mut condition)
-                    .or_else(|| (endpoint.now() >= deadline).then_some(Err(Error::TimedOut)))
+                let holds = condition(endpoint);
+                look(endpoint, holds).or_else(|| (endpoint.now() >= deadline).then_some(Err(Error::TimedOut)))
             },
         )
     }
@@ -50,12 +174,12 @@ impl Endpoint {
     #[inline]
     pub fn wait_on(
         &mut self,
-        peer: impl Into<Peer>,
+        peer: impl Destination,
         mut condition: impl FnMut(&mut Self) -> bool,
     ) -> Result<(), Error> {
-        let peer = peer.into();
+        let (peer, _) = peer.route(self)?;
         self.block(
-            |_| Awaited::Condition(Some(peer.rank())),
+            |endpoint| Awaited::Condition(Some(endpoint.shared.link.rank(peer))),
             |endpoint| {
                 if condition(endpoint) {
                     Some(Ok(()))
@@ -66,21 +190,88 @@ impl Endpoint {
         )
     }
 
-    /// One step of a wait whose loop is the caller's, because its condition cannot be a closure or its
-    /// lock must be released in between: polls, and if nothing happened spins, yields or naps. `idle` is
-    /// zero for the first step, and then what the last one returned.
+    /// Fails, as operations on it would, if `peer` is known to be lost or freed.
     #[inline]
-    pub fn wait_step(&mut self, idle: u32) -> u32 {
-        let idle = self.poll_in_wait(idle);
-        if idle <= self.spins {
-            pause(if idle > 0 { self.pauses } else { 0 });
-            return idle;
+    pub fn check(&mut self, peer: impl Destination) -> Result<(), Error> {
+        let (peer, _) = peer.route(self)?;
+        self.shared.link.live(peer).map(|_| ())
+    }
+
+    /// A lost rank that neither this nor [`wait_until`](Self::wait_until) has reported yet.
+    #[inline]
+    pub fn take_loss(&mut self) -> Option<Rank> {
+        self.news = self.news.checked_sub(1)?;
+        self.find_loss()
+    }
+
+    #[cold]
+    fn find_loss(&mut self) -> Option<Rank> {
+        let index = self
+            .shared
+            .link
+            .peers
+            .iter_mut()
+            .position(|state| state.loss_is_news && core::mem::take(&mut state.loss_is_news));
+        index.map(|index| Rank(index as u32))
+    }
+
+    /// How many peers have been lost or freed.
+    #[inline]
+    pub fn losses(&self) -> u32 {
+        self.losses
+    }
+
+    /// One step of a wait whose loop is the caller's, because its condition cannot be a closure or its
+    /// lock must be released in between: polls, and if nothing happened spins, yields or naps. `fruitless`
+    /// is zero for the first step, and then what the last one returned.
+    #[inline]
+    pub fn wait_step(&mut self, fruitless: u32) -> u32 {
+        let fruitless = poll_in_wait(self, fruitless);
+        if fruitless <= self.spins {
+            if fruitless > 0 {
+                self.pause(fruitless);
+            }
+            return fruitless;
         }
         let awaited = |endpoint: &Self| Awaited::Condition(endpoint.awaited_operation().rank());
-        let Some(armed) = self.idle(idle, None, None, &awaited) else { return idle };
-        let idle = if self.poll() > 0 { 0 } else { idle };
-        self.idle(idle, Some(armed), None, &awaited);
-        idle
+        let Some(armed) = idle(self, fruitless, None, None, &awaited) else { return fruitless };
+        let fruitless = poll_in_wait(self, fruitless);
+        idle(self, fruitless, Some(armed), None, &awaited);
+        fruitless
+    }
+
+    /// How many fruitless polls are worth making before giving the processor up. None where ranks are crowded.
+    #[inline]
+    pub fn spins(&self) -> u32 {
+        self.spins
+    }
+
+    /// How often this endpoint has slept.
+    #[inline]
+    pub fn sleeps(&self) -> u64 {
+        self.shared.link.observer.word(crate::pvar::Count::sleeps).get()
+    }
+
+    /// The descriptor that becomes readable when an armed endpoint has news, on a platform that has those.
+    pub fn descriptor(&self) -> Option<i32> {
+        self.shared.platform.descriptor()
+    }
+
+    /// Prepares for an event loop to sleep on [`descriptor`](Self::descriptor), and polls once more.
+    /// Arming lasts for one sleep, and any call that blocks ends it. A peer's direct put wakes nobody.
+    pub fn arm(&mut self) -> Armed {
+        let timeout_ns = Waited::arm(self);
+        if self.poll() == 0 {
+            return Armed::Ready(timeout_ns.map(Duration::from_nanos));
+        }
+        Waited::disarm(self);
+        Armed::Busy
+    }
+
+    /// Ends what [`arm`](Self::arm) began, and clears the descriptor.
+    pub fn disarm(&mut self) {
+        Waited::disarm(self);
+        self.shared.platform.acknowledge();
     }
 
     /// Makes a call that does not block into one that does: repeats `attempt`, polling in between, for as
@@ -100,45 +291,32 @@ impl Endpoint {
         self.retry_for(Self::awaited_operation, attempt)
     }
 
+    /// As [`retry`](Self::retry), for a call that needs room to `peer`.
     #[inline(always)]
-    pub(crate) fn retry_for<T>(
+    pub(crate) fn retry_on<T>(
+        &mut self,
+        peer: crate::Peer,
+        attempt: impl FnMut(&mut Self) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.retry_for(|endpoint| Awaited::Room(endpoint.shared.link.rank(peer)), attempt)
+    }
+
+    #[inline(always)]
+    fn retry_for<T>(
         &mut self,
         awaited: impl Fn(&Self) -> Awaited,
         mut attempt: impl FnMut(&mut Self) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        self.block(
-            awaited,
-            #[inline(always)]
-            |endpoint| match attempt(endpoint) {
-                Err(Error::Full) => None,
-                result => Some(result),
-            },
-        )
-    }
-
-    #[inline]
-    fn look(&mut self, condition: &mut impl FnMut(&mut Self) -> bool) -> Option<Result<(), Error>> {
-        if condition(self) {
-            Some(Ok(()))
-        } else if self.news > 0 {
-            self.take_news().map(|rank| Err(Error::PeerLost(rank)))
-        } else {
-            None
-        }
-    }
-
-    #[cold]
-    fn take_news(&mut self) -> Option<Rank> {
-        let peers = &mut self.shared.link.peers;
-        let index = peers.iter().position(|state| state.loss_is_news)?;
-        peers[index].loss_is_news = false;
-        self.news -= 1;
-        Some(Peer(index as u32).rank())
+        self.block(awaited, |endpoint| match attempt(endpoint) {
+            Err(Error::Full) => None,
+            result => Some(result),
+        })
     }
 
     /// The best name for what holds up the operations in flight.
     pub(crate) fn awaited_operation(&self) -> Awaited {
-        self.transfers.awaited().or_else(|| self.teams.awaited()).unwrap_or(Awaited::Condition(None))
+        let transfer = self.transfers.awaited().map(|peer| Awaited::Transfer(self.shared.link.rank(peer)));
+        transfer.or_else(|| self.teams.awaited()).unwrap_or(Awaited::Condition(None))
     }
 
     #[inline(always)]
@@ -147,75 +325,13 @@ impl Endpoint {
         awaited: impl Fn(&Self) -> Awaited,
         done: impl FnMut(&mut Self) -> Option<T>,
     ) -> T {
-        self.block_until(None, awaited, done)
+        block(self, None, awaited, done)
     }
 
-    /// Polls until `done` gives a value, waking by `deadline` at the latest.
     #[inline(always)]
-    fn block_until<T>(
-        &mut self,
-        deadline: Option<u64>,
-        awaited: impl Fn(&Self) -> Awaited,
-        mut done: impl FnMut(&mut Self) -> Option<T>,
-    ) -> T {
-        // Polls and pauses since the last progress, and the transport's timeout once it is armed.
-        let (mut fruitless, mut armed) = (0, None);
-        self.unanswered_batches = 0;
-        loop {
-            if let Some(value) = done(self) {
-                if armed.is_some() {
-                    self.shared.link.transport.disarm();
-                }
-                return value;
-            }
-            if fruitless > self.spins || armed.is_some() {
-                armed = self.idle(fruitless, armed, deadline, &awaited);
-            } else if fruitless > 0 {
-                pause(self.pauses);
-            } else if self.unanswered_batches >= STREAM_BATCHES && self.spins > 0 {
-                pause(STREAM_PAUSES);
-            }
-            fruitless = self.poll_in_wait(fruitless);
-        }
-    }
-
-    /// Polls, and returns the new count of fruitless polls.
-    ///
-    /// A poll that comes just as a sender takes the cache line takes it back before the frame is in it, so
-    /// a spin gets frames soonest with some four polls to a wait. The pauses follow the waits' length.
-    #[inline(always)]
-    fn poll_in_wait(&mut self, fruitless: u32) -> u32 {
-        if self.poll() == 0 {
-            return fruitless.saturating_add(1);
-        }
-        if fruitless > 0 {
-            self.pauses = (self.pauses + u32::from(fruitless > 4)).min(PAUSES_MAX)
-                - u32::from(fruitless < 3 && self.pauses > 1);
-        }
-        0
-    }
-
-    /// One step towards sleep: yield, arm, or, when the look after arming also found nothing, sleep.
-    #[inline(never)]
-    fn idle(
-        &mut self,
-        fruitless: u32,
-        armed: Option<Option<u64>>,
-        deadline: Option<u64>,
-        awaited: &dyn Fn(&Self) -> Awaited,
-    ) -> Option<Option<u64>> {
-        self.enter(|endpoint| {
-            let Some(driver_timeout) = armed else {
-                let next = endpoint.shared.idle(fruitless - endpoint.spins - 1);
-                return (next == Idle::Sleep).then(|| endpoint.shared.link.transport.arm());
-            };
-            if fruitless > 0 {
-                let own_timeout = deadline.map(|deadline| deadline.saturating_sub(endpoint.now()));
-                let awaited = awaited(endpoint);
-                endpoint.shared.sleep(awaited, own_timeout.into_iter().chain(driver_timeout).min());
-            }
-            endpoint.shared.link.transport.disarm();
-            None
-        })
+    fn pause(&self, fruitless: u32) {
+        let is_stream = self.unanswered_batches >= STREAM_BATCHES && self.spins > 0;
+        let count = if fruitless > 0 { self.pauses } else { u32::from(is_stream) * STREAM_PAUSES };
+        (0..count).for_each(|_| core::hint::spin_loop());
     }
 }

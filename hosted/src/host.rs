@@ -3,12 +3,13 @@
 use crate::diagnostic::report;
 use crate::factory::Factory;
 use crate::mesh::Port;
-use crate::system::flush_output;
+use crate::system::{flush_output, sleep_on};
 use crate::waiter::Waiter;
-use amring_core::driver::{Awaited, Idle, Platform};
+use amring_core::driver::{Awaited, Idle, Others, Platform};
 use amring_core::{Endpoint, Error, Fault, Rank, Resource};
 use rustix::thread::sched_getaffinity;
 use std::collections::HashSet;
+use std::os::fd::AsRawFd;
 use std::sync::{Arc, LazyLock};
 use std::task;
 use std::time::{Duration, Instant};
@@ -86,6 +87,10 @@ impl Platform for Host {
     }
 
     fn sleep(&mut self, awaited: Awaited, timeout_ns: Option<u64>) {
+        self.sleep_with(awaited, timeout_ns, &mut std::iter::empty());
+    }
+
+    fn sleep_with(&mut self, awaited: Awaited, timeout_ns: Option<u64>, others: Others<'_>) {
         let idle = self.idle_since.elapsed();
         if let Some(rank) = awaited.rank().filter(|&rank| self.watched.insert(rank)) {
             self.port.watch(rank);
@@ -102,7 +107,20 @@ impl Platform for Host {
         let nap = matches!(awaited, Awaited::Condition(_)).then(|| (idle / 4).clamp(NAP_MIN, NAP_MAX));
         let limits =
             [timeout_ns.map(Duration::from_nanos), nap, stall.map(|stall| stall.saturating_sub(idle))];
-        self.waiter.sleep(limits.into_iter().flatten().min());
+        let (timeout, mut others) = (limits.into_iter().flatten().min(), others.flatten().peekable());
+        if others.peek().is_none() {
+            return self.waiter.sleep(timeout);
+        }
+        sleep_on(others.chain(self.descriptor()), timeout);
+        self.acknowledge();
+    }
+
+    fn descriptor(&self) -> Option<i32> {
+        Some(self.waiter.epoll.as_raw_fd())
+    }
+
+    fn acknowledge(&mut self) {
+        self.waiter.waker.reset();
     }
 
     fn abort(&mut self, status: u8, fault: Option<&Fault>) -> ! {

@@ -110,3 +110,15 @@ impl DerefMut for Job {
         &mut self.endpoint
     }
 }
+
+impl std::borrow::Borrow<Endpoint> for Job {
+    fn borrow(&self) -> &Endpoint {
+        self
+    }
+}
+
+impl std::borrow::BorrowMut<Endpoint> for Job {
+    fn borrow_mut(&mut self) -> &mut Endpoint {
+        self
+    }
+}

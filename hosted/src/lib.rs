@@ -15,6 +15,8 @@
 //! | Reach remote memory | [`Endpoint::attach`], [`Endpoint::put`], [`Endpoint::get`], [`Endpoint::atomic`] |
 //! | Learn of completion | [`Counter`], [`Endpoint::flush`], [`Endpoint::fence`] |
 //! | Act together | [`Endpoint::barrier`], [`Collective`], [`Endpoint::split`] |
+//! | Keep message spaces apart | [`Endpoint::create_endpoint`], [`Endpoint::map`], [`Bundle`] |
+//! | Use threads and futures | [`SharedEndpoint`], [`Procedure`], [`while_serving`] |
 //! | Start and end a job yourself | [`Job`], [`settings`], [`launcher`] |
 
 mod control;
@@ -29,6 +31,7 @@ mod mesh;
 mod network;
 mod pmi;
 pub mod settings;
+mod sharing;
 mod shm;
 mod system;
 mod tcp;
@@ -40,4 +43,5 @@ pub use amring_core::*;
 pub use control::Control;
 pub use error::StartError;
 pub use job::{Job, is_launched, run};
+pub use sharing::{Driver, Procedure, SharedEndpoint, while_serving};
 pub use transports::{TransportChoice, TransportReport, transports};

@@ -165,6 +165,24 @@ pub(crate) fn adopt_socket(descriptor: RawFd) -> io::Result<OwnedFd> {
     }
 }
 
+/// A descriptor of our own for one that its owner keeps open during the call.
+pub(crate) fn duplicate(descriptor: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: as the caller promises; for a wrong number the kernel gives an error.
+    unsafe { BorrowedFd::borrow_raw(descriptor) }.try_clone_to_owned()
+}
+
+/// Returns when one of the descriptors is readable, the time is up, or a signal arrives.
+pub(crate) fn sleep_on(descriptors: impl Iterator<Item = RawFd>, timeout: Option<std::time::Duration>) {
+    use rustix::event::{PollFd, PollFlags, poll};
+    // SAFETY: the kernel only looks at them, and reports one that is not open.
+    let watch =
+        |descriptor| PollFd::from_borrowed_fd(unsafe { BorrowedFd::borrow_raw(descriptor) }, PollFlags::IN);
+    let _ = poll(
+        &mut descriptors.map(watch).collect::<Vec<_>>(),
+        timeout.and_then(|timeout| timeout.try_into().ok()).as_ref(),
+    );
+}
+
 /// Makes the child inherit `descriptor`, which stays open until it is spawned, and die with this thread.
 pub(crate) fn bind_child(command: &mut Command, descriptor: BorrowedFd<'_>) {
     let (descriptor, parent) = (descriptor.as_raw_fd(), getpid());

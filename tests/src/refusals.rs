@@ -18,8 +18,13 @@ pub fn undeliverable_messages_return(endpoint: &mut Endpoint) -> Outcome {
     let fail = endpoint.on_request((), |(), _, (): &()| Err(Error::Cancelled))?;
     endpoint.barrier()?;
     let (to, long) = (endpoint.neighbour(1), vec![1u8; endpoint.limits().long_bytes_max]);
-    let returned =
-        |to, handler, kind, is_request, cause| Fault::Returned { to, handler, kind, is_request, cause };
+    let returned = |to: Rank, handler, kind, is_request, cause| Fault::Returned {
+        to: to.into(),
+        handler,
+        kind,
+        is_request,
+        cause,
+    };
     let wrong_arguments = Handler::<u32>::at(on_request.index());
     let cases = [
         (Handler::at(200).medium(&(), &[1u8; 9]), 200, Kind::Medium, Cause::NoHandler),

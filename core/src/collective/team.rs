@@ -56,6 +56,11 @@ impl Members {
             .map_or((Peer(member), 0), |member| (member.rank.into(), member.slot as u16))
     }
 
+    #[inline]
+    pub fn rank(&self, member: u32) -> Rank {
+        Rank(self.address(member).0.0)
+    }
+
     pub fn contains(&self, rank: Rank) -> bool {
         self.0.is_empty() || self.0.iter().any(|member| member.rank == rank)
     }
@@ -134,6 +139,11 @@ impl Teams {
         }
     }
 
+    pub fn copy_segment_bytes(&mut self, other: &Self, storage: &mut Storage) -> Result<(), Error> {
+        self.segment_bytes = storage.table(other.segment_bytes.len(), |index| other.segment_bytes[index])?;
+        Ok(())
+    }
+
     pub fn awaited(&self) -> Option<Awaited> {
         let team = self
             .table
@@ -141,7 +151,7 @@ impl Teams {
             .flatten()
             .find(|team| team.lost.is_none() && (team.in_flight > 0 || team.exchange.has_begun()))?;
         let member = if team.in_bulk { team.bulk.awaited() } else { team.exchange.awaited() };
-        Some(Awaited::Collective(team.members.address(member.unwrap_or(team.place.me)).0.rank()))
+        Some(Awaited::Collective(team.members.rank(member.unwrap_or(team.place.me))))
     }
 }
 
@@ -200,6 +210,7 @@ impl Endpoint {
     ///
     /// Meanwhile a request whose handler is not yet registered waits in its lane.
     pub fn attach(&mut self, bytes: usize) -> Result<Range, Error> {
+        self.teams.get(Team::WORLD)?;
         let created = self.create_segment(bytes);
         self.patiently(|endpoint| {
             let mut most = [bytes as u64, !(bytes as u64), created.is_err().into()];
@@ -259,7 +270,7 @@ impl Endpoint {
             .position(|applicant| applicant.parent_rank == parent.place.me)
             .ok_or(Error::Mismatch)?;
         let members = self.storage.table(chosen.len(), |index| Member {
-            rank: parent.members.address(chosen[index].parent_rank).0.rank(),
+            rank: parent.members.rank(chosen[index].parent_rank),
             slot: chosen[index].slot,
         })?;
         self.teams.created += 1;
@@ -298,7 +309,7 @@ impl Endpoint {
         let state = self.teams.get(team)?;
         let size = state.place.size;
         if member < size {
-            Ok(state.members.address(member).0.rank())
+            Ok(state.members.rank(member))
         } else {
             Err(Error::NoSuchRank { rank: member, size })
         }

@@ -11,7 +11,7 @@ pub(crate) use memory::{Gated, Word, Words};
 pub(crate) use traffic::Tally;
 
 use crate::endpoint::Shared;
-use crate::platform::{Awaited, Idle};
+use crate::platform::{Awaited, Idle, Others};
 use crate::pvar::{COUNTS, Count, Level, ROW_WORDS, Variables, awaited_code};
 use crate::rlog::{Activity, Entered, Recorder, StateId};
 use crate::storage::Owned;
@@ -134,13 +134,13 @@ impl Shared {
 
     /// [`Platform::sleep`](crate::driver::Platform::sleep), with what it is for on show meanwhile.
     #[inline]
-    pub(crate) fn sleep(&mut self, awaited: Awaited, timeout_ns: Option<u64>) {
+    pub(crate) fn sleep(&mut self, awaited: Awaited, timeout_ns: Option<u64>, others: Others<'_>) {
         let observer = &mut self.link.observer;
         observer.word(Count::sleeps).add(1);
         observer.word(Count::awaited_rank).set(awaited.rank().map_or(u64::MAX, |rank| rank.0.into()));
         observer.word(Count::awaited).set(awaited_code(awaited));
         let entered = observer.enter();
-        self.platform.sleep(awaited, timeout_ns);
+        self.platform.sleep_with(awaited, timeout_ns, others);
         observer.leave(entered, || Some(Activity::Sleep.into()));
         observer.stall_until(self.platform.now());
         observer.word(Count::awaited).set(0);

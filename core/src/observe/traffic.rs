@@ -40,7 +40,7 @@ fn library_kind(frame_type: Type) -> Option<Kind> {
 fn leaving(lane: Lane, head: Head<'_>, len: usize) -> Option<Entry> {
     let bytes = match head.frame_type {
         Type::Short | Type::Medium => len as u64,
-        Type::Long => Extent::read_from_prefix(head.fields).ok()?.0.len,
+        Type::Long => Extent::read_from_prefix(head.fields).ok()?.0.len.into(),
         other => return Some((library_kind(other)? as usize, len as u64)),
     };
     Some((message_kind(head.frame_type as u8, lane), bytes))
@@ -48,7 +48,7 @@ fn leaving(lane: Lane, head: Head<'_>, len: usize) -> Option<Entry> {
 
 #[inline(always)]
 fn arriving(delivery: &Delivery<'_>) -> Entry {
-    let bytes = delivery.extent.map_or(delivery.frame.payload.len() as u64, |extent| extent.len);
+    let bytes = delivery.extent.map_or(delivery.frame.payload.len() as u64, |extent| extent.len.into());
     (message_kind(delivery.frame.header.type_code(), delivery.lane), bytes)
 }
 
@@ -137,8 +137,8 @@ impl Link {
 
     /// A message goes back to its sender, who could not be told if the notice was `dropped`.
     pub fn refused(&mut self, delivery: &Delivery<'_>, cause: Cause, dropped: bool) {
-        // For any other cause it has reached a handler, and was counted on the way.
-        if matches!(cause, Cause::NoHandler | Cause::OutOfSegment) {
+        // For these two it has reached a handler, and was counted on the way.
+        if !matches!(cause, Cause::WrongDirection | Cause::WrongArguments) {
             self.pass(self.observer.receiving, delivery.peer, Direction::Received, arriving(delivery));
         }
         self.observer.word(Count::refused_messages).add(1);

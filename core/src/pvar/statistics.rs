@@ -2,7 +2,7 @@
 
 use super::{Class, Definition, Type};
 use crate::observe::Word;
-use crate::{Endpoint, Error, Peer};
+use crate::{Endpoint, Error};
 use core::iter::Sum;
 use core::ops::AddAssign;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
@@ -234,8 +234,8 @@ impl Endpoint {
     }
 
     /// The part of [`statistics`](Self::statistics) that is with `peer`. This needs variables.
-    pub fn traffic(&self, peer: impl Into<Peer>) -> Result<Traffic, Error> {
-        let (peer, observer) = (peer.into(), &self.shared.link.observer);
+    pub fn traffic(&self, peer: impl crate::Destination) -> Result<Traffic, Error> {
+        let (peer, observer) = (peer.route(self)?.0, &self.shared.link.observer);
         observer.variables.as_ref().ok_or(super::Error::Disabled)?;
         let row = observer.rows().chunks(ROW_WORDS).nth(peer.index());
         let mut traffic = Traffic::default();

@@ -6,7 +6,9 @@ use crate::error::at_most;
 use crate::message::Envelope;
 use crate::payload::{MUST_BE_LENT, Origin, Target};
 use crate::region::RegionId;
-use crate::{Counter, Endpoint, Error, Kind, Message, Peer, Range, Sink, Source, Span, Status, Track};
+use crate::{
+    Counter, Destination, Endpoint, Error, Kind, Message, Peer, Range, Sink, Source, Span, Status, Track,
+};
 
 #[cold]
 fn unlikely() -> Option<Span> {
@@ -33,14 +35,14 @@ impl Endpoint {
     /// The first `len` bytes of `range`, if they can be loaded and stored now.
     #[inline(always)]
     pub(super) fn direct(&self, range: Range, len: u64) -> Option<Span> {
-        let segment = self.shared.link.peers.open().get(range.rank.index())?.direct;
+        let segment = self.shared.link.peers.open().get(usize::try_from(range.owner.key()).ok()?)?.direct;
         within(segment, range, len)
     }
 
     /// As [`direct`](Self::direct), for the local side.
     #[inline(always)]
     fn own(&self, range: Range) -> Option<Span> {
-        if range.rank != self.rank() {
+        if range.owner.key() != self.name().key() {
             return unlikely();
         }
         within(self.shared.regions.segment_memory(), range, range.end.wrapping_sub(range.start))
@@ -173,17 +175,19 @@ impl Endpoint {
     /// has run, and the handler of its reply too.
     pub fn queue_request(
         &mut self,
-        to: impl Into<Peer>,
-        message: Message<'_>,
+        to: impl Destination,
+        mut message: Message<'_>,
         track: impl Into<Track>,
     ) -> Result<Status, Error> {
-        self.submit_request(to.into(), message, Mode::Queue, track.into())
+        let peer;
+        (peer, message.envelope.tag) = to.route(self)?;
+        self.submit_request(peer, message, Mode::Queue, track.into())
     }
 
     /// Ends the operations in the pending queue of `peer` that have not begun, with [`Error::Cancelled`].
     /// Returns how many there were.
-    pub fn cancel(&mut self, peer: impl Into<Peer>) -> Result<usize, Error> {
-        let peer = peer.into();
+    pub fn cancel(&mut self, peer: impl Destination) -> Result<usize, Error> {
+        let (peer, _) = peer.route(self)?;
         self.shared.link.live(peer)?;
         Ok(self.enter(|endpoint| endpoint.purge(peer, Error::Cancelled, true)))
     }
@@ -196,7 +200,7 @@ impl Endpoint {
         track: Track,
     ) -> Result<Status, Error> {
         message.envelope.check()?;
-        let Message { envelope: Envelope { kind, handler, arguments, offset }, payload: mut source } =
+        let Message { envelope: Envelope { kind, handler, arguments, offset, tag }, payload: mut source } =
             message;
         let pin = self.shared.regions.resolve_source(&mut source)?;
         let limits = self.limits();
@@ -205,7 +209,8 @@ impl Endpoint {
             if kind == Kind::Long { limits.long_bytes_max } else { limits.medium_bytes_max },
         )?;
         let arguments = heapless::Vec::from_slice(arguments).unwrap_or_default();
-        let mut operation = Operation::new(peer, Work::Message { kind, handler, arguments, offset }, track);
+        let mut operation =
+            Operation::new(peer, Work::Message { kind, handler, arguments, offset, tag }, track);
         (operation.shape, operation.pin, operation.source) = (Shape::dense(source.len()), pin, source);
         self.submit(operation, mode)
     }
@@ -253,22 +258,22 @@ impl Endpoint {
         if len > local_bytes as u64 {
             return Err(Error::OutOfBounds { offset: 0, len });
         }
-        self.check_remote(remote, shape.remote.extent(shape.total))?;
+        let peer = self.check_remote(remote, shape.remote.extent(shape.total))?;
         let work = Work::Access { is_put, region: remote.region, offset: remote.start };
-        let mut operation = Operation::new(remote.rank.into(), work, track);
+        let mut operation = Operation::new(peer, work, track);
         operation.shape = shape;
         Ok(operation)
     }
 
     /// All that the caller can know of an access: its rank, its range, and a segment's length.
-    pub(super) fn check_remote(&mut self, remote: Range, len: u64) -> Result<(), Error> {
-        self.shared.link.live(remote.rank.into())?;
+    pub(super) fn check_remote(&mut self, remote: Range, len: u64) -> Result<Peer, Error> {
+        let peer = self.shared.link.resolve(remote.owner)?;
+        self.shared.link.live(peer)?;
         remote.check(len)?;
-        let segment = self.segment(remote.rank);
-        if remote.region == RegionId::SEGMENT && !segment.is_empty() {
-            segment.at(remote.start).check(len)
-        } else {
-            Ok(())
+        let segment = self.segment(remote.rank());
+        if (remote.owner, remote.region) == (segment.owner, segment.region) && !segment.is_empty() {
+            segment.at(remote.start).check(len)?;
         }
+        Ok(peer)
     }
 }

@@ -235,7 +235,7 @@ impl Endpoint {
     ) -> Result<Status, Error> {
         let len = number_type.bytes();
         check(number_type, action)?;
-        self.check_remote(at, len as u64)?;
+        let peer = self.check_remote(at, len as u64)?;
         if !at.start.is_multiple_of(len as u64) {
             return Err(Error::Misaligned { offset: at.start });
         }
@@ -254,7 +254,7 @@ impl Endpoint {
             action,
             reserved: [0; 6],
         };
-        let mut operation = Operation::new(at.rank.into(), Work::Atomic(update), track);
+        let mut operation = Operation::new(peer, Work::Atomic(update), track);
         (operation.pin, operation.sink) = (pin, sink);
         self.submit(operation, mode)
     }

@@ -1,8 +1,7 @@
 //! Waiting for, and ordering, everything that went before.
 
 use super::queue::{Mode, Operation, Work};
-use crate::platform::Awaited;
-use crate::{Counter, Endpoint, Error, Peer, Status};
+use crate::{Counter, Destination, Endpoint, Error, Peer, Status};
 use core::sync::atomic::{Ordering, fence};
 
 impl Endpoint {
@@ -11,13 +10,13 @@ impl Endpoint {
     /// that had no counter.
     ///
     /// Unless all of them were direct, this needs the peer to poll.
-    pub fn flush(&mut self, peer: impl Into<Peer>) -> Result<(), Error> {
-        self.submit_flush(peer.into(), false, Mode::Block, Some(Counter::OWN)).map(|_| ())
+    pub fn flush(&mut self, peer: impl Destination) -> Result<(), Error> {
+        self.submit_flush(peer.route(self)?.0, false, Mode::Block, Some(Counter::OWN)).map(|_| ())
     }
 
     /// As [`flush`](Self::flush), but never blocks: `done` counts the flush.
-    pub fn try_flush(&mut self, peer: impl Into<Peer>, done: Counter) -> Result<Status, Error> {
-        self.submit_flush(peer.into(), false, Mode::Queue, Some(done))
+    pub fn try_flush(&mut self, peer: impl Destination, done: Counter) -> Result<Status, Error> {
+        self.submit_flush(peer.route(self)?.0, false, Mode::Queue, Some(done))
     }
 
     /// As [`flush`](Self::flush), for every peer. Its cost follows the peers used since the last one.
@@ -38,9 +37,11 @@ impl Endpoint {
         while let Some(peer) = next.checked_sub(1).map(Peer) {
             let state = &mut self.shared.link.peers[peer.index()];
             (next, state.listed) = (state.next_listed, false);
-            if !self.is_flushed(peer) {
-                let attempt = |endpoint: &mut Self| endpoint.try_flush(peer, done);
-                result = result.and(self.retry_for(|_| Awaited::Room(peer.rank()), attempt).map(|_| ()));
+            // A freed endpoint has been reported as a fault, and leaves nothing to wait for.
+            if !self.is_flushed(peer) && !matches!(self.shared.link.live(peer), Err(Error::Freed(_))) {
+                let attempt =
+                    |endpoint: &mut Self| endpoint.submit_flush(peer, false, Mode::Queue, Some(done));
+                result = result.and(self.retry_on(peer, attempt).map(|_| ()));
             }
         }
         result
@@ -48,10 +49,10 @@ impl Endpoint {
 
     /// Orders operations on `peer`: those made after this take effect only when those before it are
     /// complete. It does not wait for that, but later ones stay pending until then.
-    pub fn fence(&mut self, peer: impl Into<Peer>) -> Result<(), Error> {
-        let peer = peer.into();
+    pub fn fence(&mut self, peer: impl Destination) -> Result<(), Error> {
+        let peer = peer.route(self)?.0;
         let attempt = |endpoint: &mut Self| endpoint.submit_flush(peer, true, Mode::Queue, None);
-        self.retry_for(|_| Awaited::Room(peer.rank()), attempt).map(|_| ())
+        self.retry_on(peer, attempt).map(|_| ())
     }
 
     fn is_flushed(&self, peer: Peer) -> bool {

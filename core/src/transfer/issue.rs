@@ -9,7 +9,7 @@ use crate::message::Envelope;
 use crate::region::RegionId;
 use crate::rlog::Direct;
 use crate::transport::{Lane, Local, Mapping, Offload, Ticket, Transfer};
-use crate::{Endpoint, Error, Kind, Peer, Span};
+use crate::{Endpoint, Error, Kind, Span, Tag};
 use zerocopy::IntoBytes;
 
 impl Endpoint {
@@ -51,22 +51,28 @@ impl Endpoint {
     /// segment also opens the fast path to it.
     fn reach(&mut self, ticket: u32) -> Result<Mapping, Error> {
         let operation = self.transfers.get(ticket);
-        let peer = operation.peer;
+        let (peer, is_message) = (operation.peer, matches!(operation.work, Work::Message { .. }));
         let region = match operation.work {
-            Work::Message { kind: Kind::Long, .. } if operation.shape.total > 0 => RegionId::SEGMENT,
+            // A tag is checked before any data lands.
+            Work::Message { kind: Kind::Long, tag: Tag::ALL, .. } if operation.shape.total > 0 => {
+                RegionId::SEGMENT
+            }
             Work::Access { region, .. } | Work::Atomic(Update { region, .. }) => region,
             _ => return Ok(Mapping::Unmapped),
         };
-        let mapping = if peer == Peer::from(self.rank()) {
+        let name = self.shared.link.name(peer);
+        // Only an attached segment is safe from being replaced, so any other gets its messages as frames.
+        let is_attached = name.endpoint == 0 && self.teams.segment_bytes(name.rank) > 0;
+        let mapping = if name == self.name() && (is_attached || !is_message) {
             Mapping::Mapped(self.shared.regions.memory(region)?)
-        } else if region == RegionId::SEGMENT && self.teams.segment_bytes(peer.rank()) > 0 {
+        } else if region == RegionId::SEGMENT && is_attached {
             self.shared.link.transport.map(peer)
         } else {
             Mapping::Unmapped
         };
         if let (RegionId::SEGMENT, Mapping::Mapped(memory)) = (region, mapping) {
             let state = &mut self.shared.link.peers[peer.index()];
-            if state.queue.is_empty() {
+            if state.queue.is_empty() && is_attached {
                 state.direct = memory;
             }
         }
@@ -108,9 +114,9 @@ fn message(
     ticket: u32,
     mapping: Mapping,
 ) -> Result<(), Error> {
-    let Work::Message { kind, handler, ref arguments, offset } = operation.work else { unreachable!() };
+    let Work::Message { kind, handler, ref arguments, offset, tag } = operation.work else { unreachable!() };
     let (peer, total, arguments) = (operation.peer, operation.shape.total, arguments.clone());
-    let envelope = Envelope { kind, handler, arguments: &arguments, offset };
+    let envelope = Envelope { kind, handler, arguments: &arguments, offset, tag };
     while !operation.delivered {
         let left = total - operation.sent;
         if let Mapping::Mapped(segment) = mapping {
@@ -124,11 +130,11 @@ fn message(
                 Ok::<_, Error>(())
             })?;
         } else if left > link.payload_bytes_max as u64 {
-            let extent = Extent { offset: offset.saturating_add(operation.sent), len: left };
+            let extent = Extent { offset: offset.saturating_add(operation.sent), len: left as u32 };
             send_piece(
                 link,
                 operation,
-                Head::library(Type::Fragment, extent.as_bytes()),
+                Head { tag, ..Head::library(Type::Fragment, extent.as_bytes()) },
                 link.payload_bytes_max,
             )?;
             continue;

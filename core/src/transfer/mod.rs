@@ -25,6 +25,7 @@ pub(crate) use queue::{Mode, PeerQueue, Transfers};
 
 use crate::counter::Counters;
 use crate::frame::{Frame, Malformed};
+use crate::region::RegionId;
 use crate::transport::Event;
 use crate::{Endpoint, Error, Message, Peer, Status, Track};
 
@@ -51,6 +52,7 @@ impl Default for TransferConfig {
 pub(crate) struct Service {
     pub request: fn(&mut Endpoint, Peer, Message<'_>, Mode, Track) -> Result<Status, Error>,
     pub event: fn(&mut Endpoint, &Event),
+    pub await_unused: fn(&mut Endpoint, RegionId),
     frame: fn(&mut Endpoint, Peer, &mut Frame<'_>) -> Result<(), Malformed>,
     pump: fn(&mut Endpoint) -> usize,
 }
@@ -65,6 +67,7 @@ impl Endpoint {
         let service = &Service {
             request: Self::submit_request,
             event: Self::transfer_event,
+            await_unused: Self::await_unused,
             frame: Self::serve,
             pump: Self::pump_queues,
         };

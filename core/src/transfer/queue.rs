@@ -6,13 +6,12 @@ use super::pattern::Shape;
 use super::staging::Staging;
 use super::wire::{Ack, UNTRACKED, Update};
 use super::{Service, TransferConfig};
-use crate::platform::Awaited;
 use crate::pvar::Level;
 use crate::region::{Pin, RegionId};
 use crate::rlog::Activity;
 use crate::storage::Owned;
 use crate::worklist::Worklist;
-use crate::{ARGUMENTS_MAX, Counter, Endpoint, Error, Kind, Peer, Sink, Source, Status, Storage, Track};
+use crate::{ARGUMENTS_MAX, Counter, Endpoint, Error, Kind, Peer, Sink, Source, Status, Storage, Tag, Track};
 use zerocopy::FromZeros;
 
 /// What a call does when its operation cannot be issued at once.
@@ -52,6 +51,7 @@ pub(super) enum Work {
         handler: u8,
         arguments: heapless::Vec<u8, { 4 * ARGUMENTS_MAX }>,
         offset: u64,
+        tag: Tag,
     },
     Access {
         is_put: bool,
@@ -167,6 +167,7 @@ impl Transfers {
         config: &TransferConfig,
         service: &'static Service,
     ) -> Result<Self, Error> {
+        crate::error::at_most(config.long_bytes_max, u32::MAX as usize / 2)?;
         let len = config.operations_max.max(2);
         Ok(Self {
             service: Some(service),
@@ -182,12 +183,12 @@ impl Transfers {
         self.staging.bytes_max
     }
 
-    pub fn awaited(&self) -> Option<Awaited> {
+    pub fn awaited(&self) -> Option<Peer> {
         if self.in_use == 0 {
             return None;
         }
         let operation = self.entries.iter().find_map(|entry| entry.operation.as_ref())?;
-        Some(Awaited::Transfer(operation.peer.rank()))
+        Some(operation.peer)
     }
 
     pub(super) fn find(&mut self, ticket: u32) -> Option<&mut Operation<'static>> {
@@ -211,7 +212,7 @@ impl Endpoint {
         self.transfers.service.ok_or(Error::Unsupported)?;
         self.counters.check(operation.track)?;
         if mode == Mode::Block {
-            self.retry_for(|_| Awaited::Room(peer.rank()), |endpoint| endpoint.check_room(peer))?;
+            self.retry_on(peer, |endpoint| endpoint.check_room(peer))?;
             let own = Some(Counter::OWN);
             if operation.track.complete != own {
                 operation.track.reusable = own;
@@ -376,7 +377,7 @@ impl Endpoint {
 
     /// Keeps an error that no counter took for the next flush. A loss needs no keeping: it lasts.
     pub(super) fn remember_failure(&mut self, peer: Peer, error: Option<Error>) {
-        if !matches!(error, None | Some(Error::Cancelled | Error::PeerLost(_))) {
+        if !matches!(error, None | Some(Error::Cancelled | Error::PeerLost(_) | Error::Freed(_))) {
             let failure = &mut self.shared.link.list(peer).queue.failure;
             *failure = Ack::new(UNTRACKED, failure.error().or(error));
         }
@@ -425,7 +426,7 @@ impl Endpoint {
 
     /// Ends every operation on a lost peer.
     pub(super) fn fail_operations(&mut self, peer: Peer) {
-        let error = Error::PeerLost(peer.rank());
+        let error = self.shared.link.loss(peer);
         for ticket in 0..self.transfers.entries.len() as u32 {
             if let Some(operation) = self.transfers.find(ticket).filter(|operation| operation.peer == peer) {
                 (operation.answers, operation.offloads, operation.source_lent) = (0, 0, false);

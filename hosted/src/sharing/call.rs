@@ -1,0 +1,119 @@
+//! Typed calls: a request and its reply, as a function and a future.
+
+use super::future::{OnDrop, unless_full};
+use super::{Interest, SharedEndpoint};
+use amring_core::{Context, Destination, Endpoint, Error, Handler, State, Token, Track};
+use slab::Slab;
+use std::borrow::BorrowMut;
+use std::marker::PhantomData;
+use std::task::Waker;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// A call's key among those outstanding, and its number among all, so that a late reply finds no other's.
+type Ticket = [u32; 2];
+
+struct Outstanding<R> {
+    number: u32,
+    reply: Option<R>,
+    waker: Option<Waker>,
+}
+
+struct Calls<R> {
+    outstanding: Slab<Outstanding<R>>,
+    made: u32,
+}
+
+/// A function from `A` to `R` that peers can [`call`](SharedEndpoint::call). It takes two handler slots, so
+/// callers and servers register their procedures in the same order.
+pub struct Procedure<A, R> {
+    request: Handler<Ticket>,
+    calls: State<Calls<R>>,
+    argument: PhantomData<fn(A)>,
+}
+
+impl<A, R> Clone for Procedure<A, R> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<A, R> Copy for Procedure<A, R> {}
+
+fn payload<T: FromBytes>(token: &Token<'_>) -> Result<T, Error> {
+    T::read_from_bytes(token.payload())
+        .map_err(|_| Error::Invalid("caller and server disagree on a procedure's types"))
+}
+
+impl<A: FromBytes + IntoBytes + Immutable, R: FromBytes + IntoBytes + Immutable + Send + 'static>
+    Procedure<A, R>
+{
+    /// Has `serve` answer calls, as a request handler would. Both types are at most a Medium payload.
+    pub fn register<C: Context>(
+        endpoint: &mut Endpoint,
+        context: C,
+        mut serve: impl FnMut(&mut C::Value, &mut Token<'_>, A) -> R + Send + 'static,
+    ) -> Result<Self, Error> {
+        let calls = endpoint.store(Calls { outstanding: Slab::new(), made: 0 })?;
+        let answer = endpoint.on_reply(calls, |calls: &mut Calls<R>, reply, &[key, number]: &Ticket| {
+            if let Some(call) = calls.outstanding.get_mut(key as usize).filter(|call| call.number == number) {
+                call.reply = Some(payload(&reply)?);
+                call.waker.take().into_iter().for_each(Waker::wake);
+            }
+            Ok(())
+        })?;
+        let request = endpoint.on_request(context, move |value, mut request, ticket: &Ticket| {
+            let argument = payload(&request)?;
+            let result = serve(value, &mut request, argument);
+            request.reply(answer.medium(ticket, &result))
+        })?;
+        Ok(Self { request, calls, argument: PhantomData })
+    }
+
+    #[inline]
+    fn send(self, endpoint: &mut Endpoint, to: impl Destination, argument: &A) -> Result<usize, Error> {
+        let calls = &mut endpoint[self.calls];
+        let ticket = [calls.outstanding.vacant_key() as u32, calls.made];
+        match endpoint.try_request(to, self.request.medium(&ticket, argument)) {
+            Err(Error::Full) => {
+                _ = endpoint.queue_request(to, self.request.medium(&ticket, argument), Track::NONE)?
+            }
+            sent => sent?,
+        }
+        let calls = &mut endpoint[self.calls];
+        calls.made = calls.made.wrapping_add(1);
+        Ok(calls.outstanding.insert(Outstanding { number: ticket[1], reply: None, waker: None }))
+    }
+}
+
+impl<E: BorrowMut<Endpoint> + Send + 'static> SharedEndpoint<E> {
+    /// Calls `procedure` on `to`, and gives its result. It fails if that peer is lost or freed.
+    ///
+    /// A call that is returned undelivered goes to the error handler like any message, and gets no result.
+    #[inline]
+    pub async fn call<A, R>(
+        &self,
+        to: impl Destination,
+        procedure: Procedure<A, R>,
+        argument: &A,
+    ) -> Result<R, Error>
+    where
+        A: FromBytes + IntoBytes + Immutable,
+        R: FromBytes + IntoBytes + Immutable + Send + 'static,
+    {
+        let key = self
+            .wait(Interest::Progress, |endpoint, _| unless_full(procedure.send(endpoint, to, argument)))
+            .await?;
+        let forget = OnDrop(|| drop(self.inner().lock().endpoint()[procedure.calls].outstanding.remove(key)));
+        let reply = self.wait(Interest::Loss, |endpoint, waker| {
+            let outstanding = &mut endpoint[procedure.calls].outstanding;
+            if outstanding[key].reply.is_some() {
+                return outstanding.remove(key).reply.map(Ok);
+            }
+            if !outstanding[key].waker.as_ref().is_some_and(|known| known.will_wake(waker)) {
+                outstanding[key].waker = Some(waker.clone());
+            }
+            endpoint.check(to).err().map(Err)
+        });
+        reply.await.inspect(|_| std::mem::forget(forget))
+    }
+}
