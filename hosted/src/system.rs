@@ -23,41 +23,25 @@ pub(crate) fn keep_memory() {
     KEEPS_MEMORY.store(true, Relaxed);
 }
 
-/// Where endpoints' storage comes from. Whole pages are mapped, so that such a segment starts on a page
-/// whether or not it is shared.
+/// Where endpoints' storage comes from.
 pub(crate) struct Heap;
 
-fn is_pages(layout: Layout) -> bool {
-    layout.size().is_multiple_of(4096) && layout.align() <= 4096
-}
-
-// SAFETY: a layout is freed the way that it was allocated, if at all, and new mappings are zeroed.
+// SAFETY: it is the system's allocator, and not freeing is always sound.
 unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise.
-        unsafe { if is_pages(layout) { self.alloc_zeroed(layout) } else { System.alloc(layout) } }
+        unsafe { System.alloc(layout) }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: the caller's promise, and the kernel chooses the address.
-        unsafe {
-            if !is_pages(layout) {
-                return System.alloc_zeroed(layout);
-            }
-            rustix::mm::mmap_anonymous(ptr::null_mut(), layout.size(), access, MapFlags::PRIVATE)
-                .map_or(ptr::null_mut(), |start| start.cast())
-        }
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc_zeroed(layout) }
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            match (KEEPS_MEMORY.load(Relaxed), is_pages(layout)) {
-                (true, _) => {}
-                (false, true) => _ = munmap(memory.cast(), layout.size()),
-                (false, false) => System.dealloc(memory, layout),
-            }
+        if !KEEPS_MEMORY.load(Relaxed) {
+            // SAFETY: the caller's promise.
+            unsafe { System.dealloc(memory, layout) }
         }
     }
 }
