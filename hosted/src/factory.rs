@@ -36,6 +36,7 @@ impl Factory {
             TransportChoice::Udp => self.routed(&port, Udp::new(&port, &self.settings)?),
             _ => self.routed(&port, Tcp::new(&port, self.settings.silence_seconds)),
         }?;
+        crate::observe::publish(&mut endpoint, port.me().endpoint)?;
         endpoint.enable_transfers(&TransferConfig::default())?;
         Ok(endpoint)
     }

@@ -1,6 +1,6 @@
 //! The platform of a process: it spins briefly, yields, and then sleeps.
 
-use crate::diagnostic::report;
+use crate::diagnostic::{report, warn};
 use crate::factory::Factory;
 use crate::mesh::Port;
 use crate::system::{flush_output, sleep_on};
@@ -10,7 +10,7 @@ use amring_core::{Endpoint, Error, Fault, Rank, Resource};
 use rustix::thread::sched_getaffinity;
 use std::collections::HashSet;
 use std::os::fd::AsRawFd;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::task;
 use std::time::{Duration, Instant};
 
@@ -68,8 +68,7 @@ impl Drop for Host {
 
 impl Platform for Host {
     fn now(&self) -> u64 {
-        static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
-        ORIGIN.elapsed().as_nanos() as u64
+        crate::observe::monotonic_nanoseconds()
     }
 
     fn spins(&self) -> u32 {
@@ -98,7 +97,7 @@ impl Platform for Host {
         let stall = Duration::from_secs(self.factory.settings.stall_seconds.into());
         let stall = Some(stall).filter(|stall| !stall.is_zero() && !self.stall_reported);
         if stall.is_some_and(|stall| idle >= stall) {
-            report(
+            warn(
                 self.port.me().rank,
                 format_args!("has waited {} s for {awaited}, and goes on waiting", idle.as_secs()),
             );

@@ -1,7 +1,7 @@
 //! Joining a job, and leaving it.
 
 use crate::StartError;
-use crate::diagnostic::report;
+use crate::diagnostic::{report, warn};
 use crate::factory::Factory;
 use crate::mesh::{Mesh, Port};
 use crate::pmi;
@@ -53,7 +53,7 @@ impl Job {
     pub fn join() -> Result<Self, StartError> {
         let (settings, warnings) = Settings::from_environment()?;
         let job = Self::join_with(&settings)?;
-        warnings.iter().filter(|_| job.rank() == Rank(0)).for_each(|warning| report(Rank(0), warning));
+        warnings.iter().filter(|_| job.rank() == Rank(0)).for_each(|warning| warn(Rank(0), warning));
         Ok(job)
     }
 
@@ -67,6 +67,7 @@ impl Job {
             Arc::new(Factory { settings: settings.clone(), local_ranks }).endpoint(port.clone())?;
         endpoint.enable_collectives(&CollectiveConfig::default())?;
         mesh.as_mut().map(Mesh::start).transpose()?;
+        crate::observe::begin(&mut endpoint, settings)?;
         endpoint.join()?;
         Ok(Self { endpoint, mesh, port })
     }

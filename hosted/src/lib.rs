@@ -17,6 +17,7 @@
 //! | Act together | [`Endpoint::barrier`], [`Collective`], [`Endpoint::split`] |
 //! | Keep message spaces apart | [`Endpoint::create_endpoint`], [`Endpoint::map`], [`Bundle`] |
 //! | Use threads and futures | [`SharedEndpoint`], [`Procedure`], [`while_serving`] |
+//! | See inside a job | [`Endpoint::statistics`], [`pvar`], [`rlog`], [`observe`] |
 //! | Start and end a job yourself | [`Job`], [`settings`], [`launcher`] |
 
 mod control;
@@ -29,6 +30,7 @@ mod job;
 pub mod launcher;
 mod mesh;
 mod network;
+pub mod observe;
 mod pmi;
 pub mod settings;
 mod sharing;

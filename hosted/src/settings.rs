@@ -1,6 +1,7 @@
 //! The `AMRING_` environment variables. One table defines each, with its type, default and help.
 
 use crate::{StartError, TransportChoice};
+use log::LevelFilter;
 use std::fmt::Display;
 
 /// A type that a setting can have.
@@ -83,6 +84,16 @@ impl Value for String {
 
     fn show(&self) -> String {
         self.clone()
+    }
+}
+
+impl Value for LevelFilter {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse().map_err(|_| "off, error, warn, info, debug or trace".into())
+    }
+
+    fn show(&self) -> String {
+        self.as_str().to_ascii_lowercase()
     }
 }
 
@@ -182,6 +193,10 @@ settings! {
     stall_seconds: u32 = 60, "AMRING_STALL_SECONDS", agreed: false;
     /// The one seed that the simulator runs, to replay a failure. Real jobs ignore it.
     seed: Option<String> = None, "AMRING_SEED", agreed: false;
+    /// A folder, with no earlier trace in it, for a trace of every handler, message, transfer and collective.
+    trace: String = String::new(), "AMRING_TRACE", agreed: false;
+    /// What the library writes to standard error: off, error, warn, info or debug.
+    log: LevelFilter = LevelFilter::Warn, "AMRING_LOG", agreed: false;
 }
 
 impl Settings {

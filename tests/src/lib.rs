@@ -5,6 +5,7 @@
 
 pub mod atomics;
 pub mod collectives;
+pub mod endpoints;
 mod fixture;
 pub mod flow;
 pub mod messages;
@@ -64,5 +65,19 @@ macro_rules! for_each_case {
         $each!(collectives, several_in_flight, 3);
         $each!(collectives, named_barriers, 3);
         $each!(collectives, float_allreduce_has_the_same_bits_everywhere, 19);
+    };
+}
+
+/// As [`for_each_case!`], for the cases that make further endpoints.
+#[macro_export]
+macro_rules! for_each_endpoint_case {
+    ($each:ident) => {
+        $each!(endpoints, endpoints_are_separate_spaces, 3);
+        $each!(endpoints, translation_tables, 1);
+        $each!(endpoints, tags_admit_or_refuse, 3);
+        $each!(endpoints, replies_carry_tags, 2);
+        $each!(endpoints, segments_can_be_replaced, 2);
+        $each!(endpoints, freed_endpoints_are_reported, 2);
+        $each!(endpoints, bundles_wait_and_members_move, 2);
     };
 }

@@ -3,7 +3,7 @@
 mod common;
 
 macro_rules! on {
-    ($driver:ident, ranks: $ranks:expr, $($setting:literal = $value:literal),*) => {
+    ($driver:ident, [$($cases:ident),*], ranks: $ranks:expr, $($setting:literal = $value:literal),*) => {
         mod $driver {
             macro_rules! test {
                 ($module:ident, $case:ident, $suited:literal) => {
@@ -14,12 +14,12 @@ macro_rules! on {
                     }
                 };
             }
-            amring_conformance::for_each_case!(test);
+            $(amring_conformance::$cases!(test);)*
         }
     };
 }
 
-on!(loopback, ranks: Some(1), "AMRING_TRANSPORT" = "loopback");
-on!(shm, ranks: None, "AMRING_TRANSPORT" = "shm");
-on!(shm_without_direct, ranks: None, "AMRING_TRANSPORT" = "shm", "AMRING_DIRECT" = "off");
-on!(shm_smallest, ranks: None, "AMRING_DIRECT" = "off", "AMRING_RING_BYTES" = "256", "AMRING_POOL_BYTES" = "128k");
+on!(loopback, [for_each_case], ranks: Some(1), "AMRING_TRANSPORT" = "loopback");
+on!(shm, [for_each_case, for_each_endpoint_case], ranks: None, "AMRING_TRANSPORT" = "shm");
+on!(shm_without_direct, [for_each_case, for_each_endpoint_case], ranks: None, "AMRING_TRANSPORT" = "shm", "AMRING_DIRECT" = "off");
+on!(shm_smallest, [for_each_case, for_each_endpoint_case], ranks: None, "AMRING_DIRECT" = "off", "AMRING_RING_BYTES" = "256", "AMRING_POOL_BYTES" = "128k");

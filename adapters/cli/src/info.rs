@@ -7,7 +7,7 @@ use amring::{ARGUMENTS_MAX, Features, TransferConfig, TransportReport};
 use std::io::Write;
 use std::process::ExitCode;
 
-/// Show the transports, their limits, and the settings
+/// Show the transports, their limits, the settings, and the performance variables
 #[derive(clap::Args)]
 pub struct Info {}
 
@@ -23,7 +23,12 @@ impl Info {
             .into_iter()
             .map(|row| [row.name.into(), row.value, row.default, row.help.into()]);
         let settings = table(["Setting", "Value", "Default", "Meaning"], rows);
-        write!(std::io::stdout(), "amring {}\n\n{transports}\n{settings}", env!("CARGO_PKG_VERSION"))?;
+        let variables = crate::pvars::catalogue();
+        write!(
+            std::io::stdout(),
+            "amring {}\n\n{transports}\n{settings}\n{variables}",
+            env!("CARGO_PKG_VERSION")
+        )?;
         Ok(ExitCode::SUCCESS)
     }
 }

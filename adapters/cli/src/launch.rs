@@ -8,6 +8,7 @@ use clap::builder::{PossibleValuesParser, RangedI64ValueParser, TypedValueParser
 use indicatif::{ProgressBar, ProgressStyle};
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
+use std::path::{self, PathBuf};
 use std::process::ExitCode;
 
 fn rank_count() -> RangedI64ValueParser<u32> {
@@ -32,6 +33,9 @@ pub struct Run {
     /// The transport for every pair of ranks [default: AMRING_TRANSPORT, or auto]
     #[arg(long, value_parser = transport(), ignore_case = true)]
     transport: Option<TransportChoice>,
+    /// Trace every handler, message, transfer and collective into this folder [default: AMRING_TRACE]
+    #[arg(long, value_name = "DIR")]
+    trace: Option<PathBuf>,
     /// When a rank dies, give the others a peer-lost error in place of ending the job
     #[arg(long)]
     keep_going: bool,
@@ -44,6 +48,11 @@ impl Run {
     pub fn execute(mut self) -> Outcome {
         let mut launch = Launch::new(self.ranks, self.command.remove(0));
         (launch.arguments, launch.keep_going) = (self.command, self.keep_going);
+        if let Some(folder) = self.trace {
+            amring::observe::prepare_trace_folder(&folder)?;
+            // The final separator keeps any space at the name's end from being trimmed.
+            launch.environment.push(("AMRING_TRACE".into(), path::absolute(folder)?.join("").into()));
+        }
         start(launch, self.transport)
     }
 }

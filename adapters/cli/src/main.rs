@@ -4,8 +4,10 @@ mod bench;
 mod check;
 mod info;
 mod launch;
+mod pvars;
 mod sim;
 mod table;
+mod top;
 mod trace;
 
 use clap::{Parser, Subcommand};
@@ -35,6 +37,8 @@ enum Command {
     Info(info::Info),
     Sim(sim::Sim),
     Trace(trace::Tools),
+    Pvars(pvars::Pvars),
+    Top(top::Top),
 }
 
 fn main() -> ExitCode {
@@ -45,6 +49,8 @@ fn main() -> ExitCode {
         Command::Info(info) => info.execute(),
         Command::Sim(sim) => sim.execute(),
         Command::Trace(tools) => tools.execute(),
+        Command::Pvars(pvars) => pvars.execute(),
+        Command::Top(top) => top.execute(),
     };
     outcome.unwrap_or_else(|error| {
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {

@@ -65,6 +65,7 @@ impl World {
         let incidents: Vec<_> = simulation.script.iter().cloned().chain(drawn.map(|drawn| drawn.1)).collect();
         Self {
             seed,
+            window: None,
             ranks: ranks::Ranks::new(simulation, &mut agenda),
             stations: (0..simulation.size)
                 .map(|rank| stations::Station::new(Rank(rank).into(), simulation.size))
