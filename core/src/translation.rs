@@ -123,7 +123,7 @@ impl Endpoint {
     /// Completes this endpoint's operations, sends the messages that are waiting for it back with
     /// [`Cause::Freed`], and frees it. Dropping an endpoint frees it at once.
     pub fn close(mut self) -> Result<(), Error> {
-        let flushed = self.flush_all();
+        let flushed = self.flush_finally();
         self.gate = Gate::new(self.gate.tag, true);
         // Bounded, since a sender that does not stop would keep it open for ever.
         let _ = (0..1024).any(|_| self.poll() == 0);

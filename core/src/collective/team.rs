@@ -193,7 +193,7 @@ impl Endpoint {
     /// Completes all of this rank's operations, and serves its peers until every rank has done the same.
     /// After that no message is on its way to anyone, and the endpoint can be dropped.
     pub fn leave(&mut self) -> Result<(), Error> {
-        let flushed = self.flush_all();
+        let flushed = self.flush_finally();
         self.block(Self::awaited_operation, |endpoint| endpoint.teams.awaited().is_none().then_some(()));
         flushed.and(self.barrier())
     }

@@ -26,6 +26,11 @@ impl Endpoint {
         started.and(ended)
     }
 
+    /// The flush before an endpoint goes. A peer that went first has been reported as a fault.
+    pub(crate) fn flush_finally(&mut self) -> Result<(), Error> {
+        self.flush_all().or_else(|error| if let Error::Freed(_) = error { Ok(()) } else { Err(error) })
+    }
+
     /// Starts a flush of every peer, which `done` counts. Blocks only while the table of operations is
     /// full. Even after an error, the other peers' flushes have been started.
     pub fn start_flush_all(&mut self, done: Counter) -> Result<(), Error> {
@@ -37,8 +42,7 @@ impl Endpoint {
         while let Some(peer) = next.checked_sub(1).map(Peer) {
             let state = &mut self.shared.link.peers[peer.index()];
             (next, state.listed) = (state.next_listed, false);
-            // A freed endpoint has been reported as a fault, and leaves nothing to wait for.
-            if !self.is_flushed(peer) && !matches!(self.shared.link.live(peer), Err(Error::Freed(_))) {
+            if !self.is_flushed(peer) {
                 let attempt =
                     |endpoint: &mut Self| endpoint.submit_flush(peer, false, Mode::Queue, Some(done));
                 result = result.and(self.retry_on(peer, attempt).map(|_| ()));
