@@ -31,6 +31,7 @@ impl Kind {
         }
     }
 
+    #[inline]
     pub(crate) fn from_wire(code: u8) -> Option<Self> {
         [Self::Short, Self::Medium, Self::Long].into_iter().find(|kind| kind.frame_type() as u8 == code)
     }

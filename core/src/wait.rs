@@ -222,22 +222,24 @@ impl Endpoint {
     }
 
     /// One step of a wait whose loop is the caller's, because its condition cannot be a closure or its
-    /// lock must be released in between: polls, and if nothing happened spins, yields or naps. `fruitless`
-    /// is zero for the first step, and then what the last one returned.
+    /// lock must be released in between: spins, yields or naps if the last step found nothing, and then
+    /// polls. `step` is 0 for the first, and then what the last returned, which is 1 after progress.
     #[inline]
-    pub fn wait_step(&mut self, fruitless: u32) -> u32 {
-        let fruitless = poll_in_wait(self, fruitless);
-        if fruitless <= self.spins {
-            if fruitless > 0 {
-                self.pause(fruitless);
-            }
-            return fruitless;
-        }
+    pub fn wait_step(&mut self, step: u32) -> u32 {
+        let mut fruitless = step.saturating_sub(1);
         let awaited = |endpoint: &Self| Awaited::Condition(endpoint.awaited_operation().rank());
-        let Some(armed) = idle(self, fruitless, None, None, &awaited) else { return fruitless };
-        let fruitless = poll_in_wait(self, fruitless);
-        idle(self, fruitless, Some(armed), None, &awaited);
-        fruitless
+        if step == 0 {
+            self.unanswered_batches = 0;
+        } else if fruitless <= self.spins {
+            self.pause(fruitless);
+        } else if let Some(armed) = idle(self, fruitless, None, None, &awaited) {
+            fruitless = poll_in_wait(self, fruitless);
+            idle(self, fruitless, Some(armed), None, &awaited);
+            if fruitless == 0 {
+                return 1;
+            }
+        }
+        poll_in_wait(self, fruitless).saturating_add(1)
     }
 
     /// How many fruitless polls are worth making before giving the processor up. None where ranks are crowded.

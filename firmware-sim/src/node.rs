@@ -21,7 +21,6 @@ pub struct Node {
     rank: Rank,
     pub(crate) transfers: TransferConfig,
     trace: Option<PathBuf>,
-    pub(crate) transfers: TransferConfig,
     /// Whether the next sleep is the first since the rank had something to do.
     is_fresh: bool,
     /// A turn, and how often the clock has been read without any other reason to leave it.

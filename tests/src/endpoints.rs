@@ -10,10 +10,13 @@ const NOTE: Handler<u32> = Handler::at(1);
 const ECHO: Handler<u32> = Handler::at(2);
 const NEXT: Translation = Translation(0);
 
+/// A number, and what its token said.
+type Note = (u32, Name, Tag, Option<Translation>);
+
 /// An endpoint that notes the numbers and faults that reach it.
 struct Station {
     endpoint: Endpoint,
-    notes: State<Vec<(u32, Name, Tag, Option<Translation>)>>,
+    notes: State<Vec<Note>>,
     faults: State<Vec<Fault>>,
     /// The same station on the next rank, and on the one before.
     next: Name,

@@ -32,9 +32,10 @@ fn within(segment: Span, range: Range, len: u64) -> Option<Span> {
 }
 
 impl Endpoint {
-    /// The first `len` bytes of `range`, if they can be loaded and stored now.
+    /// The first `len` bytes of `range`, if they can be loaded and stored now: the fast path of a put or a
+    /// get alone, for a caller that keeps the rest out of line. `None` says nothing of why.
     #[inline(always)]
-    pub(super) fn direct(&self, range: Range, len: u64) -> Option<Span> {
+    pub fn direct(&self, range: Range, len: u64) -> Option<Span> {
         let segment = self.shared.link.peers.open().get(usize::try_from(range.owner.key()).ok()?)?.direct;
         within(segment, range, len)
     }

@@ -217,8 +217,9 @@ impl Endpoint {
         self.submit_atomic(at.rebuilt(), T::TYPE, atomic.parts(), sink.rebuilt(), Mode::Queue, track.into())
     }
 
+    /// As [`direct`](Self::direct), for an atomic: runs it and gives the old value, or does nothing.
     #[inline(always)]
-    fn atomic_directly<T: Number>(&mut self, at: Range, atomic: Atomic<T>) -> Option<T> {
+    pub fn atomic_directly<T: Number>(&self, at: Range, atomic: Atomic<T>) -> Option<T> {
         let parts = atomic.parts();
         check(T::TYPE, parts.0).ok()?;
         apply::<T>(self.direct(at, size_of::<T>() as u64)?, parts).map(T::from_word)

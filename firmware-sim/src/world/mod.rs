@@ -72,7 +72,6 @@ impl World {
                 .collect(),
             directory: BTreeMap::new(),
             channels: Vec::new(),
-            window: None,
             transfers: transfers::Transfers::default(),
             datagrams: datagrams::Datagrams::new(&incidents, &mut agenda),
             weather: weather::Weather::new(incidents, &mut agenda),

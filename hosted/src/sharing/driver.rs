@@ -137,9 +137,9 @@ pub fn while_serving<T>(endpoint: &mut Endpoint, compute: impl FnOnce() -> T) ->
     std::thread::scope(|scope| {
         let _stop = Stop(&is_done, endpoint.waker());
         scope.spawn(|| {
-            let mut fruitless = 0;
+            let mut step = 0;
             while !is_done.load(Ordering::Relaxed) {
-                fruitless = endpoint.wait_step(fruitless);
+                step = endpoint.wait_step(step);
             }
         });
         compute()

@@ -34,7 +34,7 @@ impl<E: BorrowMut<Endpoint> + Send + 'static> Waiting<'_, E> {
     ) -> Poll<Result<T, Error>> {
         let (shared, mut guarded) = (self.shared, self.shared.inner().lock());
         let spins = if guarded.has_waiters() { 0 } else { guarded.endpoint().spins() };
-        let (mut result, mut polls, mut fruitless) = (attempt(guarded.endpoint(), waker), 0, 0);
+        let (mut result, mut polls, mut step) = (attempt(guarded.endpoint(), waker), 0, 0);
         let mut has_changed = self.key.is_none();
         while result.is_none() && polls <= spins {
             if polls % 8 == 7 {
@@ -42,10 +42,8 @@ impl<E: BorrowMut<Endpoint> + Send + 'static> Waiting<'_, E> {
                 guarded = shared.inner().lock();
             }
             let endpoint = guarded.endpoint();
-            fruitless =
-                if polls < spins { endpoint.wait_step(fruitless) } else { u32::from(endpoint.poll() == 0) };
-            (result, polls, has_changed) =
-                (attempt(endpoint, waker), polls + 1, has_changed || fruitless == 0);
+            step = endpoint.wait_step(step);
+            (result, polls, has_changed) = (attempt(endpoint, waker), polls + 1, has_changed || step == 1);
         }
         if has_changed || result.is_some() {
             self.key.take().map(|key| guarded.waiters[self.interest as usize].remove(key));
