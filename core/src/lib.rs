@@ -87,8 +87,6 @@ pub use wait::Armed;
 pub mod driver {
     pub use crate::frame::{FRAME_ALIGNMENT, HEAD_BYTES_MAX, frame_bytes_max};
     pub use crate::loopback::Loopback;
-    #[cfg(loom)]
-    pub use crate::model::watch;
     pub use crate::observe::{Meter, Meters};
     pub use crate::platform::{Awaited, Idle, Others, Platform};
     pub use crate::region::RegionId;

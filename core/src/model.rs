@@ -16,7 +16,8 @@ std::thread_local! {
 }
 
 /// Models `memory` for this execution, in place of what was watched before.
-pub fn watch(memory: Span) {
+#[cfg(test)]
+pub(crate) fn watch(memory: Span) {
     let word = |at: usize| Rc::new(Word { value: real(memory, at).into(), plain: ().into() });
     WATCHED.take();
     let words = (0..memory.len()).step_by(4).map(word).collect();
