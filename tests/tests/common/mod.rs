@@ -14,10 +14,13 @@ pub struct Ended {
 
 /// The job that runs the calling test again, with `settings` in its environment.
 pub fn launch(ranks: u32, settings: &[(&str, &str)]) -> Launch {
-    let mut launch = Launch::new(ranks, std::env::current_exe().unwrap());
+    // A test for another architecture needs its emulator in front of each rank too.
+    let mut command: Vec<_> = std::env::var_os("TEST_RUNNER").into_iter().collect();
+    command.push(std::env::current_exe().unwrap().into());
+    let mut launch = Launch::new(ranks, command.remove(0));
     let test = std::thread::current().name().unwrap().to_owned();
-    launch.arguments =
-        ["--exact", &test, "--nocapture", "--include-ignored", "--quiet"].map(Into::into).into();
+    command.extend(["--exact", &test, "--nocapture", "--include-ignored", "--quiet"].map(Into::into));
+    launch.arguments = command;
     launch.environment = settings.iter().map(|(name, value)| (name.into(), value.into())).collect();
     launch
 }
