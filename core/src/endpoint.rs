@@ -8,7 +8,7 @@ use crate::link::Link;
 use crate::platform::Platform;
 use crate::region::Regions;
 use crate::state::States;
-use crate::storage::{Owned, unsize};
+use crate::storage::{Owned, fill_in, unsize};
 use crate::transfer::Transfers;
 use crate::translation::{Gate, Translations};
 use crate::transport::Transport;
@@ -114,25 +114,43 @@ impl Endpoint {
         transport: impl Transport + 'static,
         platform: impl Platform + 'static,
     ) -> Result<Self, Error> {
-        at_most(config.handlers_max, 256)?;
-        if config.rank.0 >= config.size {
-            return Err(Error::NoSuchRank { rank: config.rank.0, size: config.size });
-        }
-        let spins = platform.spins();
-        let transport = unsize!(storage.own(transport)?);
-        Ok(Self {
-            handlers: storage.table(config.handlers_max, |_| None)?.into(),
+        let (transport, platform) = (storage.own(transport)?, storage.own(platform)?);
+        let mut endpoint = Self::blank(storage, config, unsize!(transport), unsize!(platform));
+        endpoint.furnish(config).map(|()| endpoint)
+    }
+
+    /// As [`new`](Self::new), for firmware: the endpoint lies in `storage` and not on the stack. It is never
+    /// dropped, even after an error here, so the code for that is not linked.
+    #[inline(always)]
+    pub fn new_static(
+        mut storage: Storage,
+        config: &Config,
+        transport: impl Transport + 'static,
+        platform: impl Platform + 'static,
+    ) -> Result<&'static mut Self, Error> {
+        let (transport, platform) = (storage.own(transport)?, storage.own(platform)?);
+        let place = storage.reserve()?;
+        let endpoint = place.write(Self::blank(storage, config, unsize!(transport), unsize!(platform)));
+        endpoint.furnish(config).map(|()| endpoint)
+    }
+
+    /// An endpoint with no tables yet. It cannot fail, so it is built in place.
+    #[inline(always)]
+    fn blank(
+        storage: Storage,
+        config: &Config,
+        transport: Owned<dyn Transport>,
+        platform: Owned<dyn Platform>,
+    ) -> Self {
+        Self {
+            handlers: Owned::default().into(),
             error_handler: None,
             counters: Counters::default(),
-            states: storage.table(config.states_max, |_| None)?,
+            states: Owned::default(),
             shared: Shared {
-                link: Link::new(&mut storage, transport, config)?,
-                platform: unsize!(storage.own(platform)?),
-                regions: Regions::new(
-                    &mut storage,
-                    Name { rank: config.rank, endpoint: config.endpoint },
-                    config.regions_max,
-                )?,
+                link: Link::blank(transport),
+                platform,
+                regions: Regions::blank(Name { rank: config.rank, endpoint: config.endpoint }),
                 kept: KeptPool::default(),
                 translations: Translations::default(),
                 failure: Error::Unsupported,
@@ -140,7 +158,7 @@ impl Endpoint {
             transfers: Transfers::default(),
             teams: Teams::default(),
             storage,
-            spins,
+            spins: 0,
             pauses: 1,
             unanswered_batches: 0,
             news: 0,
@@ -149,7 +167,21 @@ impl Endpoint {
             patient: false,
             mid_round: false,
             entered: false,
-        })
+        }
+    }
+
+    #[inline(never)]
+    fn furnish(&mut self, config: &Config) -> Result<(), Error> {
+        at_most(config.handlers_max, 256)?;
+        if config.rank.0 >= config.size {
+            return Err(Error::NoSuchRank { rank: config.rank.0, size: config.size });
+        }
+        let storage = &mut self.storage;
+        self.spins = self.shared.platform.spins();
+        fill_in(&mut self.handlers, storage.table(config.handlers_max, |_| None)?.into());
+        fill_in(&mut self.states, storage.table(config.states_max, |_| None)?);
+        self.shared.link.furnish(storage, config)?;
+        self.shared.regions.furnish(storage, config.regions_max)
     }
 
     /// This rank.

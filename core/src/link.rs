@@ -2,7 +2,7 @@
 
 use crate::frame::{HEAD_BYTES_MAX, HEADER_BYTES, Header, Type, aligned, head_bytes};
 use crate::observe::{Gated, Observer, Tally};
-use crate::storage::Owned;
+use crate::storage::{Owned, fill_in};
 use crate::transfer::PeerQueue;
 use crate::transport::{Lane, Transport};
 use crate::window::Window;
@@ -113,26 +113,28 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub fn new(
-        storage: &mut Storage,
-        mut transport: Owned<dyn Transport>,
-        config: &Config,
-    ) -> Result<Self, Error> {
-        let payload_bytes_max = transport.capabilities(config.rank.into()).payload_bytes_max;
-        let (peers, observer) =
-            (storage.zeroed(config.peers_max.max(config.size) as usize)?.into(), Observer::new(storage)?);
-        transport.count_into(observer.meters());
-        Ok(Self {
+    #[inline(always)]
+    pub fn blank(transport: Owned<dyn Transport>) -> Self {
+        Self {
             transport,
-            peers,
-            size: config.size,
-            observer,
-            payload_bytes_max,
+            peers: Owned::default().into(),
+            size: 0,
+            observer: Observer::blank(),
+            payload_bytes_max: 0,
             first_listed: 0,
             promised: None,
             assured: 0,
             held: None,
-        })
+        }
+    }
+
+    pub fn furnish(&mut self, storage: &mut Storage, config: &Config) -> Result<(), Error> {
+        self.payload_bytes_max = self.transport.capabilities(config.rank.into()).payload_bytes_max;
+        self.size = config.size;
+        fill_in(&mut self.peers, storage.zeroed(config.peers_max.max(config.size) as usize)?.into());
+        self.observer.furnish(storage)?;
+        self.transport.count_into(self.observer.meters());
+        Ok(())
     }
 
     /// The state of a peer that exists and lives.
@@ -177,8 +179,8 @@ impl Link {
     }
 
     /// The fast path: sends if the frame fits the open window as it is. Anything that should stop a send
-    /// closes the window, so nothing else is checked.
-    #[inline(always)]
+    /// closes the window, so nothing else is checked. Firmware has room for only one copy.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn post(&mut self, peer: Peer, lane: Lane, head: Head<'_>, payload: Span) -> bool {
         let Some(state) = self.peers.open_mut().get_mut(peer.index()) else { return false };
         let window = &mut state.windows[lane as usize];

@@ -1,7 +1,7 @@
 //! Memory that peers can reach: the segment, further regions, and the [`Range`]s that name them.
 
 use crate::payload::{Origin, Target};
-use crate::storage::{Buffer, Owned};
+use crate::storage::{Buffer, Owned, fill_in};
 use crate::transport::Mapping;
 use crate::{Endpoint, Error, Name, Rank, Resource, Sink, Source, Span, Storage};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
@@ -143,16 +143,17 @@ pub(crate) struct Regions {
 }
 
 impl Regions {
-    pub fn new(storage: &mut Storage, owner: Name, regions_max: usize) -> Result<Self, Error> {
+    #[inline(always)]
+    pub fn blank(owner: Name) -> Self {
+        Self { owner, segment: Span::EMPTY, is_attached: false, table: Owned::default() }
+    }
+
+    pub fn furnish(&mut self, storage: &mut Storage, regions_max: usize) -> Result<(), Error> {
         crate::error::at_most(regions_max, RegionId::SLOTS as usize - 1)?;
         let region =
             |slot| Region { id: RegionId(slot as u32), memory: None, _backing: Buffer::default(), users: 0 };
-        Ok(Self {
-            owner,
-            segment: Span::EMPTY,
-            is_attached: false,
-            table: storage.table(1 + regions_max, region)?,
-        })
+        fill_in(&mut self.table, storage.table(1 + regions_max, region)?);
+        Ok(())
     }
 
     #[inline]

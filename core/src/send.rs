@@ -47,8 +47,9 @@ impl Shared {
         self.regions.resolve_source(payload)?;
         at_most(payload.len(), self.link.payload_bytes_max)?;
         envelope.with_head(payload.len(), |head| match payload.span() {
-            Some(bytes) => self.link.send(peer, lane, head, bytes),
-            None => self.link.send_with(peer, lane, head, payload.len(), |buffer| payload.read(0, buffer)),
+            // Firmware saves the stack and the code of this shorter way.
+            Some(bytes) if cfg!(not(target_os = "none")) => self.link.send(peer, lane, head, bytes),
+            _ => self.link.send_with(peer, lane, head, payload.len(), |buffer| payload.read(0, buffer)),
         })
     }
 }

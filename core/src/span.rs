@@ -174,7 +174,9 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller has `len` valid bytes at each.
     unsafe {
         match len {
-            8..=16 if cfg!(target_pointer_width = "64") => ends::<u64>(from, to, len),
+            8..=16 if cfg!(all(target_pointer_width = "64", not(target_os = "none"))) => {
+                ends::<u64>(from, to, len)
+            }
             0 => {}
             _ => ptr::copy(from, to, len),
         }

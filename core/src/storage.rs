@@ -46,6 +46,12 @@ impl Storage {
         Ok(NonNull::from(block).cast())
     }
 
+    /// Room for one value, which is never given back.
+    pub fn reserve<T>(&mut self) -> Result<&'static mut MaybeUninit<T>, Error> {
+        // SAFETY: the block has T's layout, is ours alone, and is never freed.
+        self.take(Layout::new::<T>()).map(|block| unsafe { block.cast().as_mut() })
+    }
+
     pub(crate) fn own<T>(&mut self, value: T) -> Result<Owned<T>, Error> {
         let pointer = self.take(Layout::new::<T>())?.cast::<T>();
         // SAFETY: the block has T's layout and is ours alone.
@@ -72,6 +78,12 @@ impl Storage {
     }
 }
 
+/// Replaces a table that is still empty, without linking the code that drops a full one.
+#[inline(always)]
+pub(crate) fn fill_in<T>(empty: &mut T, table: T) {
+    mem::forget(mem::replace(empty, table));
+}
+
 /// A value in [`Storage`], which never moves: the core's `Box`.
 pub(crate) struct Owned<T: ?Sized> {
     pointer: NonNull<T>,
@@ -96,6 +108,7 @@ impl<T: ?Sized> Owned<T> {
 }
 
 impl<T> Default for Owned<[T]> {
+    #[inline(always)]
     fn default() -> Self {
         Self { pointer: NonNull::slice_from_raw_parts(NonNull::dangling(), 0), heap: None }
     }

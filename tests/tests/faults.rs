@@ -211,7 +211,8 @@ fn finalizing_at_once_loses_neither_requests_nor_replies() {
     let ended = ended_by(5, |mut job| {
         let answer = job.on_reply((), |(), _, (): &()| println!("answered")).unwrap();
         let ask = job.on_request((), move |(), request, (): &()| request.reply(answer.short(&()))).unwrap();
-        (0..100).for_each(|_| job.request(job.neighbour(2), ask.short(&())).unwrap());
+        let to = job.neighbour(2);
+        (0..100).for_each(|_| job.request(to, ask.short(&())).unwrap());
         job.finalize().unwrap();
     });
     assert_eq!((ended.failure, ended.stdout.matches("answered").count()), (None, 500));

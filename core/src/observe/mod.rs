@@ -14,8 +14,11 @@ use crate::endpoint::Shared;
 use crate::platform::{Awaited, Idle, Others};
 use crate::pvar::{COUNTS, Count, Level, ROW_WORDS, Variables, awaited_code};
 use crate::rlog::{Activity, Entered, Recorder, StateId};
-use crate::storage::Owned;
+use crate::storage::{Owned, fill_in};
 use crate::{Endpoint, Error, Storage};
+
+/// Without it, no frame or wait is counted, and there are no variables and no trace.
+pub(crate) const COUNTING: bool = cfg!(feature = "counters");
 
 /// The counts that a driver keeps. See [`Transport::count_into`](crate::driver::Transport::count_into).
 #[derive(Clone, Copy, Default)]
@@ -40,11 +43,17 @@ pub(crate) struct Observer {
 }
 
 impl Observer {
+    #[inline(always)]
+    pub fn blank() -> Self {
+        let (counts, own) = (Words::NONE, Owned::default());
+        Self { receiving: Tally::NONE, counts, tracing: false, trace: None, variables: None, own }
+    }
+
     #[inline]
-    pub fn new(storage: &mut Storage) -> Result<Self, Error> {
-        let own = storage.zeroed(COUNTS + ROW_WORDS)?;
-        let counts = Words::at(&own);
-        Ok(Self { receiving: Tally::NONE, counts, tracing: false, trace: None, variables: None, own })
+    pub fn furnish(&mut self, storage: &mut Storage) -> Result<(), Error> {
+        fill_in(&mut self.own, storage.zeroed(COUNTS + ROW_WORDS)?);
+        self.counts = Words::at(&self.own);
+        Ok(())
     }
 
     #[inline]
@@ -93,7 +102,7 @@ impl Observer {
 
     #[inline(always)]
     fn recorder(&mut self) -> Option<&mut (dyn Recorder + 'static)> {
-        if self.tracing { self.trace.as_deref_mut() } else { None }
+        if COUNTING && self.tracing { self.trace.as_deref_mut() } else { None }
     }
 
     #[inline(always)]
@@ -123,6 +132,9 @@ impl Shared {
     /// [`Platform::idle`](crate::driver::Platform::idle), timed as a stall.
     #[inline]
     pub(crate) fn idle(&mut self, round: u32) -> Idle {
+        if !COUNTING {
+            return self.platform.idle(round);
+        }
         let (observer, now) = (&self.link.observer, self.platform.now());
         if round == 0 {
             observer.word(Count::stalled_since_nanoseconds).set(now);
@@ -135,6 +147,9 @@ impl Shared {
     /// [`Platform::sleep`](crate::driver::Platform::sleep), with what it is for on show meanwhile.
     #[inline]
     pub(crate) fn sleep(&mut self, awaited: Awaited, timeout_ns: Option<u64>, others: Others<'_>) {
+        if !COUNTING {
+            return self.platform.sleep_with(awaited, timeout_ns, others);
+        }
         let observer = &mut self.link.observer;
         observer.word(Count::sleeps).add(1);
         observer.word(Count::awaited_rank).set(awaited.rank().map_or(u64::MAX, |rank| rank.0.into()));

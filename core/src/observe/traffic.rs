@@ -1,6 +1,6 @@
 //! Frames as they leave and arrive: counted by peer and kind, and drawn as arrows.
 
-use super::Words;
+use super::{COUNTING, Words};
 use crate::frame::{Extent, Frame, Type};
 use crate::handler::Verdict;
 use crate::link::{Head, Link};
@@ -55,6 +55,9 @@ fn arriving(delivery: &Delivery<'_>) -> Entry {
 impl Tally {
     #[inline(always)]
     fn count(&self, direction: Direction, (kind, bytes): Entry) {
+        if !COUNTING {
+            return;
+        }
         let [messages_at, bytes_at] = direction.columns();
         self[messages_at + kind].add(1);
         // A constant zero, as of a Short message, then leaves no instruction behind.
@@ -77,7 +80,7 @@ impl Link {
     #[inline]
     fn tally(&mut self, peer: Peer) -> Tally {
         let tally = self.peers[peer.index()].tally;
-        if tally.is_none() { self.find_tally(peer) } else { tally }
+        if COUNTING && tally.is_none() { self.find_tally(peer) } else { tally }
     }
 
     #[cold]
@@ -185,7 +188,7 @@ impl Endpoint {
     #[cold]
     pub(crate) fn deliver_traced(&mut self, delivery: &Delivery<'_>) -> Verdict {
         let index = delivery.frame.header.handler();
-        let Some(Some(handler)) = self.handlers.get_mut(usize::from(index)) else {
+        let Some(Some(handler)) = self.handlers.get_mut(usize::from(index)).filter(|_| COUNTING) else {
             return Verdict::Refused(Cause::NoHandler);
         };
         let link = &mut self.shared.link;

@@ -162,6 +162,9 @@ impl Endpoint {
         memory: Span,
         owner: impl Send + 'static,
     ) -> Result<(), crate::Error> {
+        if !crate::observe::COUNTING {
+            return Err(crate::Error::Invalid("variables need the core's `counters` feature"));
+        }
         let (observer, bytes) = (&self.shared.link.observer, self.board_bytes(config));
         if observer.variables.is_some() || observer.has_seen_traffic() {
             return Err(crate::Error::Invalid("variables are enabled once, before any traffic"));
