@@ -1,6 +1,5 @@
 //! The driver's part on the service thread: meeting peers, and standing in for an endpoint that computes.
 
-use super::LAST_ROUNDS;
 use super::envelope::Label;
 use super::hub::Hub;
 use super::train::Destination;
@@ -9,7 +8,7 @@ use crate::mesh::{Agent, Note, Port, Topic, lock};
 use crate::network::Pace;
 use amring_core::Peer;
 use rustix::event::epoll::EventFlags;
-use std::sync::{Arc, Mutex};
+use std::sync::{Mutex, Weak};
 use std::time::Duration;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -39,13 +38,17 @@ pub(super) fn note(what: u32, hub: &Hub, to: Peer) -> Note {
 }
 
 pub(super) struct UdpAgent {
-    pub hub: Arc<Mutex<Hub>>,
+    /// The socket and the buffers go with the driver, which the mesh may outlive.
+    pub hub: Weak<Mutex<Hub>>,
     pub port: Port,
+    /// Whether the socket is in the service thread's epoll set.
+    pub is_watching: bool,
 }
 
 impl Agent for UdpAgent {
     fn note(&mut self, from: Peer, note: Note) -> Result<Option<Note>, StartError> {
-        let (body, mut hub): (Body, _) = (note.body(), lock(&self.hub));
+        let Some(hub) = self.hub.upgrade() else { return Ok(None) };
+        let (body, mut hub): (Body, _) = (note.body(), lock(&hub));
         let answer = match body.what {
             OFFER | COUNTER_OFFER => {
                 let address = hub.socket.address(note.path.map(|path| path.remote), body.port);
@@ -73,23 +76,25 @@ impl Agent for UdpAgent {
     }
 
     fn lost(&mut self, peer: Peer) {
-        lock(&self.hub).dying.push((peer, LAST_ROUNDS));
+        self.hub.upgrade().inspect(|hub| lock(hub).lose(peer));
         self.port.waiter.waker.wake();
     }
 
     /// While the endpoint has traffic of its own, this only looks in now and then, since waking for each
     /// datagram would take its core. Once it has none, every datagram and deadline wakes this thread.
     fn tick(&mut self) -> Option<Duration> {
-        let Ok(mut hub) = self.hub.try_lock() else { return Some(Pace::TICK) };
+        let hub = self.hub.upgrade()?;
+        let Ok(mut hub) = hub.try_lock() else { return Some(Pace::TICK) };
         if hub.drain() && hub.is_armed {
             self.port.waiter.waker.wake();
         }
         let now = hub.now();
         let deadline = hub.pump_active(now, |_, link| link.pace.tick());
         hub.tick_period = hub.wanted_period.take();
-        hub.tick_period.or_else(|| match self.port.tick_when(&*hub.socket, EventFlags::IN) {
-            Ok(()) => deadline.map(Duration::from_nanos),
-            Err(_) => Some(Pace::TICK),
-        })
+        if hub.tick_period.is_some() {
+            return hub.tick_period;
+        }
+        self.is_watching = self.port.tick_when(&*hub.socket, EventFlags::IN).is_ok();
+        if self.is_watching { deadline.map(Duration::from_nanos) } else { Some(Pace::TICK) }
     }
 }

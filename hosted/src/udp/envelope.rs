@@ -43,13 +43,16 @@ pub(super) struct Envelope {
     pub body_bytes: u16,
 }
 
-/// The datagrams in what one read gave, up to the first that is not for `key`.
-pub(super) fn open(mut bytes: &[u8], key: [u8; 8]) -> impl Iterator<Item = (Envelope, &[u8])> {
+/// The datagrams in what one read gave. Anything that is none, or is not for `key`, ends them with a `None`.
+pub(super) fn open(bytes: &[u8], key: [u8; 8]) -> impl Iterator<Item = Option<(Envelope, &[u8])>> {
+    let mut unread = Some(bytes);
     std::iter::from_fn(move || {
-        let (envelope, rest) = Envelope::try_read_from_prefix(bytes).ok()?;
-        let body;
-        (body, bytes) = rest.split_at_checked(envelope.body_bytes.into())?;
-        (envelope.label.key == key).then_some((envelope, body))
+        let first = Envelope::try_read_from_prefix(unread.take()?).ok();
+        Some(first.filter(|(envelope, _)| envelope.label.key == key).and_then(|(envelope, rest)| {
+            let (body, rest) = rest.split_at_checked(envelope.body_bytes.into())?;
+            unread = Some(rest).filter(|rest| !rest.is_empty());
+            Some((envelope, body))
+        }))
     })
 }
 
@@ -68,9 +71,12 @@ mod tests {
 
     #[test]
     fn joined_datagrams_are_parted_and_others_dropped() {
-        assert_eq!(open(&QUERY.repeat(3), KEY).filter(|(_, body)| *body == &QUERY[16..]).count(), 3);
-        assert_eq!(open(QUERY, *b"sesame!?").count(), 0);
-        assert_eq!(open(&[&QUERY[..12], b"\x07\0\0\0"].concat(), KEY).count(), 0);
-        (0..QUERY.len()).for_each(|len| assert_eq!(open(&QUERY[..len], KEY).count(), 0));
+        let bodies = |bytes: &[u8], key| {
+            Vec::from_iter(open(bytes, key).map(|datagram| datagram.map(|(_, body)| body == &QUERY[16..])))
+        };
+        assert_eq!(bodies(&[QUERY, QUERY, b"?"].concat(), KEY), [Some(true), Some(true), None]);
+        assert_eq!(bodies(&QUERY.repeat(2), *b"sesame!?"), [None]);
+        assert_eq!(bodies(&[&QUERY[..12], b"\x07\0\0\0"].concat(), KEY), [None]);
+        (0..QUERY.len()).for_each(|len| assert_eq!(bodies(&QUERY[..len], KEY), [None]));
     }
 }

@@ -9,35 +9,41 @@ use crate::network::Pace;
 use crate::system::random;
 use crate::transports::PAYLOAD_BYTES_MAX;
 use amring_core::Peer;
-use amring_core::driver::frame_bytes_max;
+use amring_core::driver::{Meters, frame_bytes_max};
 use amring_core::reliable::Config;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// Each lane's buffers, of which only as much is ever touched as is in use at once.
-const SEND_BYTES: usize = 512 << 10;
-const RECEIVE_BYTES: usize = 1 << 20;
+const SEND_BYTES: usize = 1 << 20;
+const RECEIVE_BYTES: usize = 2 << 20;
+/// The rounds for which a dead peer's last frames are still offered before its loss is reported.
+const LAST_ROUNDS: u32 = 1024;
 /// The reads in one system call while datagrams keep coming.
 const READS_MAX: usize = 8;
 /// How often the service thread looks in on an endpoint that sends and receives for itself.
-const WATCH_PERIOD: Duration = Duration::from_millis(4);
+const WATCH_PERIOD: Duration = Duration::from_millis(8);
 
 pub(super) struct Hub {
     pub socket: Arc<Socket>,
-    pub train: Train,
+    train: Train,
     pub links: Vec<Option<Box<Link>>>,
     /// The peers with frames to offer or anything to send, now or later. Only a poll takes one out.
     pub active: Vec<Peer>,
     /// Lost peers that are yet to be reported, each with its remaining rounds.
-    pub dying: Vec<(Peer, u32)>,
+    dying: Vec<(Peer, u32)>,
     /// The endpoint is asleep, or about to be.
     pub is_armed: bool,
     /// Within how long the service thread will tick. With `None` it waits for a datagram or a deadline.
     pub tick_period: Option<Duration>,
     /// The period that the endpoint's traffic has called for since the last tick.
     pub wanted_period: Option<Duration>,
-    /// The last read found datagrams, and may have left more.
-    pub is_flowing: bool,
+    /// Whether the last read found datagrams, and whether it may have left some.
+    is_flowing: bool,
+    is_backlogged: bool,
+    /// Counts the polls.
+    pub rounds: u32,
+    pub meters: Meters,
     inbox: Box<[u8]>,
     config: Config,
     key: [u8; 8],
@@ -59,6 +65,9 @@ impl Hub {
             tick_period: None,
             wanted_period: None,
             is_flowing: false,
+            is_backlogged: false,
+            rounds: 0,
+            meters: Meters::default(),
             inbox: vec![0; READS_MAX * READ_BYTES].into(),
             config: Config {
                 send_bytes: SEND_BYTES,
@@ -102,13 +111,15 @@ impl Hub {
         let room = if self.is_flowing { self.inbox.len() } else { READ_BYTES };
         let mut lengths = [0; MESSAGES_MAX];
         let reads = self.socket.read(&mut self.inbox[..room], &mut lengths);
-        self.is_flowing = reads > 0;
+        (self.is_flowing, self.is_backlogged) = (reads > 0, reads * READ_BYTES == room);
         let now = self.is_flowing.then(|| self.now())?;
         for (bytes, &len) in self.inbox.chunks(READ_BYTES).zip(&lengths[..reads]) {
-            for (envelope, body) in envelope::open(&bytes[..len], self.key) {
-                if let Some(link) = activate(&mut self.links, &mut self.active, Peer(envelope.label.slot)) {
-                    link.take(now, envelope.kind, body, &mut self.train);
-                }
+            for datagram in envelope::open(&bytes[..len], self.key) {
+                let is_taken = datagram.is_some_and(|(envelope, body)| {
+                    activate(&mut self.links, &mut self.active, Peer(envelope.label.slot))
+                        .is_some_and(|link| link.take(now, envelope.kind, body, &mut self.train))
+                });
+                self.meters.discarded_packets.add((!is_taken).into());
             }
         }
         self.train.send();
@@ -121,10 +132,9 @@ impl Hub {
     }
 
     /// Sends to one peer. True if bytes are left waiting.
-    pub fn pump(&mut self, peer: Peer, flush: Flush) -> bool {
-        let now = self.now();
+    pub fn pump(&mut self, now: u64, peer: Peer, flush: Flush) -> bool {
         let Some(link) = activate(&mut self.links, &mut self.active, peer) else { return false };
-        link.pump(now, flush, &mut self.train);
+        link.pump(now, flush, &mut self.train, &self.meters);
         self.train.send();
         link.connection.unsent_bytes() > 0
     }
@@ -140,12 +150,70 @@ impl Hub {
         for &peer in &self.active {
             let Some(link) = &mut self.links[peer.index()] else { continue };
             if is_urged(peer, link) || link.deadline.is_some_and(|at| now >= at) {
-                link.pump(now, Flush::All, &mut self.train);
+                link.pump(now, Flush::All, &mut self.train, &self.meters);
             }
             earliest = earliest.into_iter().chain(link.deadline).min();
         }
         self.train.send();
         earliest.map(|at| at.saturating_sub(now))
+    }
+
+    /// Sends all that is being held back, and gives the time until the next deadline.
+    pub fn flush(&mut self) -> Option<u64> {
+        self.pump_active(self.now(), |_, link| {
+            link.pace.end_hold();
+            link.connection.hurry();
+            true
+        })
+    }
+
+    pub fn lose(&mut self, peer: Peer) {
+        self.dying.push((peer, LAST_ROUNDS));
+    }
+
+    pub fn is_losing(&self) -> bool {
+        !self.dying.is_empty()
+    }
+
+    /// At the end of a round: a lost peer, once the socket is empty and its last frames have been handled.
+    #[inline]
+    pub fn take_loss(&mut self) -> Option<Peer> {
+        let (peer, rounds) = self.dying.first_mut()?;
+        // The loss may have come after this round's read.
+        let may_have_more = *rounds == LAST_ROUNDS || self.is_backlogged;
+        *rounds -= 1;
+        if let Some(link) = self.links[peer.index()].as_mut().filter(|link| !link.is_closed) {
+            if *rounds > 0 && (may_have_more || link.has_frames()) {
+                return None;
+            }
+            // Its memory stays, since the core may still hold spans into it.
+            link.is_closed = true;
+        }
+        Some(self.dying.remove(0).0)
+    }
+
+    /// The endpoint is gone, and its counts with it.
+    pub fn leave(&mut self) {
+        self.meters = Meters::default();
+        self.links.iter().flatten().for_each(|link| link.bid_farewell(&mut self.train));
+    }
+
+    /// Serves the socket once, and says whether every peer has all that it will ever take.
+    pub fn has_delivered(&mut self) -> bool {
+        self.drain();
+        self.flush();
+        self.active.iter().all(|peer| {
+            let is_done = |link: &Link| link.is_closed || link.has_left || link.connection.is_drained();
+            self.links[peer.index()].as_deref().is_none_or(is_done)
+                || self.dying.iter().any(|(lost, _)| lost == peer)
+        })
+    }
+
+    /// Whether there may be something to send, whatever the time.
+    #[inline]
+    pub fn has_work_now(&self) -> bool {
+        let mut links = self.active.iter().filter_map(|peer| self.links[peer.index()].as_ref());
+        links.any(|link| link.deadline == Some(0) || link.pace.is_holding())
     }
 
     /// Takes peers that have nothing left to do out of the active list.

@@ -6,7 +6,7 @@ use super::train::{Destination, Train};
 use crate::error::{Doing, StartError};
 use crate::network::Pace;
 use crate::network::system::Pages;
-use amring_core::driver::Lane;
+use amring_core::driver::{Lane, Meters};
 use amring_core::reliable::{Config, Connection};
 use amring_core::{Peer, Span};
 
@@ -75,15 +75,14 @@ impl Link {
         Lane::BOTH.into_iter().any(|lane| self.connection.batch(Peer(0), lane).is_some())
     }
 
-    /// Takes a datagram from the peer.
-    pub fn take(&mut self, now: u64, kind: Kind, body: &[u8], train: &mut Train) {
+    /// Takes a datagram from the peer. False if it was of no use.
+    pub fn take(&mut self, now: u64, kind: Kind, body: &[u8], train: &mut Train) -> bool {
         self.deadline = Some(0);
         let length = body.try_into().map(u16::from_le_bytes).map(usize::from);
         match (kind, length, &mut self.route) {
             (Kind::Data, ..) => {
-                // What it rejects, it counts.
-                let _ = self.connection.receive(now, body);
                 self.pongs = 0;
+                return self.connection.receive(now, body).is_ok();
             }
             (Kind::Trial, ..) => self.trial_bytes = ENVELOPE_BYTES + body.len(),
             (Kind::Query, Ok(bytes), Some((to, _))) => {
@@ -95,18 +94,20 @@ impl Link {
                 mtu.answered(now, bytes, kind == Kind::Arrived);
             }
             (Kind::Farewell, ..) => self.has_left = true,
-            _ => {}
+            _ => return false,
         }
+        true
     }
 
     /// Adds whatever is due to the train.
-    pub fn pump(&mut self, now: u64, flush: Flush, train: &mut Train) {
+    pub fn pump(&mut self, now: u64, flush: Flush, train: &mut Train, meters: &Meters) {
         self.deadline = None;
         let Some((to, mtu)) = self.route.as_mut().filter(|_| !self.is_closed) else { return };
         if self.connection.setbacks() >= SETBACKS_MAX {
             mtu.doubt();
         }
         let room = mtu.datagram_bytes() - ENVELOPE_BYTES;
+        let repeats = self.connection.statistics().retransmitted;
         while let Some(datagram) = self.connection.transmit_parts(now, room) {
             train.push(to, Kind::Data, datagram.head(), datagram.data());
             if datagram.head().len() + datagram.data().len() == room {
@@ -119,13 +120,18 @@ impl Link {
         if let Some(bytes) = mtu.take_trial(now) {
             train.push_trial(to, bytes);
         }
-        self.deadline = self.connection.next_deadline().into_iter().chain(mtu.next_deadline()).min();
+        meters.retransmissions.add(self.connection.statistics().retransmitted.wrapping_sub(repeats).into());
+        self.reschedule();
+    }
+
+    #[inline]
+    pub fn reschedule(&mut self) {
+        let trial_at = self.route.as_ref().and_then(|(_, mtu)| mtu.next_deadline());
+        self.deadline = self.connection.next_deadline().into_iter().chain(trial_at).min();
     }
 
     /// Tells the peer not to wait for acknowledgements. It gets no answer, so it is said three times.
-    pub fn bid_farewell(&mut self, train: &mut Train) {
-        self.connection.hurry();
-        self.deadline = Some(0);
+    pub fn bid_farewell(&self, train: &mut Train) {
         if let Some((to, _)) = self.route.as_ref().filter(|_| !self.is_closed) {
             (0..3).for_each(|_| train.push(to, Kind::Farewell, &[], Span::EMPTY));
         }

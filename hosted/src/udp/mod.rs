@@ -22,17 +22,19 @@ use crate::network::linger;
 use crate::settings::Settings;
 use crate::transports::PAYLOAD_BYTES_MAX;
 use agent::UdpAgent;
-use amring_core::driver::{Batch, Consumed, Event, Lane, Transport, Window};
+use amring_core::driver::{Batch, Consumed, Event, Lane, Meters, Transport, Window};
 use amring_core::{Capabilities, Fault, Features, Peer};
 use hub::Hub;
-use link::{Flush, Link};
+use link::Flush;
 use socket::Socket;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-/// The rounds for which a dead peer's last frames are still offered before its loss is reported.
-const LAST_ROUNDS: u32 = 64;
 /// A burst that has gathered this much starts to leave, so that the peer works while it goes on.
 const BURST_BYTES: usize = 16 << 10;
+/// How long an endpoint sleeps if the kernel cannot watch its socket.
+const NAP_NS: u64 = 1_000_000;
+/// Of the polls that find nothing to do, one in this many reads the clock for the timers.
+const ROUNDS_PER_LOOK: u32 = 8;
 
 pub(crate) const CAPABILITIES: Capabilities =
     Capabilities { name: "udp", payload_bytes_max: PAYLOAD_BYTES_MAX, features: Features::empty() };
@@ -45,6 +47,8 @@ pub(crate) struct Udp {
     hub: Arc<Mutex<Hub>>,
     /// How far this round has come through the active peers, counting lanes.
     cursor: Option<usize>,
+    /// When this round's datagrams were read. It is near enough for what answers them.
+    read_at: Option<u64>,
     port: Port,
     silence_seconds: u32,
 }
@@ -52,10 +56,18 @@ pub(crate) struct Udp {
 impl Udp {
     pub fn new(port: &Port, settings: &Settings) -> Result<Self, StartError> {
         let socket = Arc::new(Socket::new(port.spans_hosts())?);
-        port.waiter.add(&*socket, 0)?;
         let hub = Arc::new(Mutex::new(Hub::new(socket, port.peers_max() as usize)?));
-        port.serve(Topic::Udp, Box::new(UdpAgent { hub: hub.clone(), port: port.clone() }));
-        Ok(Self { hub, cursor: None, port: port.clone(), silence_seconds: settings.silence_seconds })
+        port.serve(
+            Topic::Udp,
+            Box::new(UdpAgent { hub: Arc::downgrade(&hub), port: port.clone(), is_watching: false }),
+        );
+        Ok(Self {
+            hub,
+            cursor: None,
+            read_at: None,
+            port: port.clone(),
+            silence_seconds: settings.silence_seconds,
+        })
     }
 
     /// Unlocks the hub after traffic, with the service thread ready to take over.
@@ -86,11 +98,12 @@ impl Udp {
     }
 
     /// Sends what the round made due, and gives a loss whose time has come.
-    fn end_round(&self, mut hub: MutexGuard<'_, Hub>) -> Option<Event> {
-        if hub.active.is_empty() {
-            return take_loss(&mut hub);
+    fn end_round(&self, mut hub: MutexGuard<'_, Hub>, read_at: Option<u64>) -> Option<Event> {
+        hub.rounds = hub.rounds.wrapping_add(1);
+        if hub.active.is_empty() || !(hub.rounds.is_multiple_of(ROUNDS_PER_LOOK) || hub.has_work_now()) {
+            return hub.take_loss().map(Event::Lost);
         }
-        let now = hub.now();
+        let now = read_at.unwrap_or_else(|| hub.now());
         let (mut has_traffic, mut has_waiting_bytes, mut suspect) = (false, false, None);
         hub.pump_active(now, |peer, link| {
             if link.connection.is_garbled() || link.is_suspect(now) {
@@ -104,7 +117,7 @@ impl Udp {
             is_urged
         });
         hub.retire_idle();
-        let loss = take_loss(&mut hub);
+        let loss = hub.take_loss().map(Event::Lost);
         if has_traffic {
             self.hand_over(hub, has_waiting_bytes);
         } else {
@@ -132,27 +145,11 @@ impl Udp {
             return self.tell(hub, peer, agent::PING);
         };
         link.is_closed = true;
-        hub.dying.push((peer, 0));
+        hub.lose(peer);
         drop(hub);
         report(self.port.me().rank, cause);
         self.port.cut_off(peer);
     }
-}
-
-/// A lost peer, once the socket is empty and the frames that did arrive have been handled.
-#[inline]
-fn take_loss(hub: &mut Hub) -> Option<Event> {
-    let (peer, rounds) = hub.dying.first_mut()?;
-    let (peer, is_first_look) = (*peer, *rounds == LAST_ROUNDS);
-    *rounds = rounds.saturating_sub(1);
-    let link = hub.links[peer.index()].as_deref_mut();
-    if *rounds > 0 && link.as_ref().is_some_and(|link| is_first_look || hub.is_flowing || link.has_frames()) {
-        return None;
-    }
-    // The memory stays, since the core may still hold spans into it.
-    link.into_iter().for_each(|link| link.is_closed = true);
-    hub.dying.remove(0);
-    Some(Event::Lost(peer))
 }
 
 // SAFETY: windows and batches lie in a link's pages, which the hub keeps until the driver is gone. A
@@ -175,7 +172,9 @@ unsafe impl Transport for Udp {
         let is_lent = link.connection.lend(lane, payload_bytes, window);
         let waiting = link.connection.unsent_bytes();
         if waiting >= if is_lent { BURST_BYTES } else { 1 } {
-            let has_waiting_bytes = hub.pump(peer, if is_lent { Flush::WholeDatagrams } else { Flush::All });
+            let now = hub.now();
+            let has_waiting_bytes =
+                hub.pump(now, peer, if is_lent { Flush::WholeDatagrams } else { Flush::All });
             self.hand_over(hub, has_waiting_bytes);
         }
         is_lent
@@ -189,7 +188,9 @@ unsafe impl Transport for Udp {
             return;
         }
         let has_waiting_bytes = link.pace.hold() || {
-            let has_waiting_bytes = hub.pump(peer, Flush::All);
+            // A round that ran out of budget may be long past, but a reply comes from its handler.
+            let now = self.read_at.filter(|_| lane == Lane::Reply).unwrap_or_else(|| hub.now());
+            let has_waiting_bytes = hub.pump(now, peer, Flush::All);
             hub.activate(peer).into_iter().for_each(|link| link.pace.sent());
             has_waiting_bytes
         };
@@ -199,7 +200,7 @@ unsafe impl Transport for Udp {
     fn receive(&mut self) -> Option<Event> {
         let mut hub = lock(&self.hub);
         let mut cursor = self.cursor.take().unwrap_or_else(|| {
-            hub.read();
+            self.read_at = hub.read();
             0
         });
         while let Some(&peer) = hub.active.get(cursor / 2) {
@@ -214,14 +215,15 @@ unsafe impl Transport for Udp {
                 return Some(Event::Frames(batch));
             }
         }
-        self.end_round(hub)
+        let read_at = self.read_at.take();
+        self.end_round(hub, read_at)
     }
 
     fn release(&mut self, batch: &Batch, consumed: Consumed) {
         let mut hub = lock(&self.hub);
         if let Some(link) = hub.activate(batch.peer).filter(|_| consumed.bytes > 0) {
             link.connection.release(batch.lane, consumed.bytes);
-            link.deadline = Some(0);
+            link.reschedule();
             self.hand_over(hub, false);
         }
     }
@@ -232,46 +234,34 @@ unsafe impl Transport for Udp {
         self.port.cut_off(peer);
     }
 
+    fn count_into(&mut self, meters: Meters) {
+        lock(&self.hub).meters = meters;
+    }
+
     fn arm(&mut self) -> Option<u64> {
         let mut hub = lock(&self.hub);
-        (self.cursor, hub.is_armed) = (None, true);
-        let now = hub.now();
-        let timeout = hub.pump_active(now, |_, link| {
-            link.pace.end_hold();
-            link.connection.hurry();
-            true
-        });
-        if hub.dying.is_empty() { timeout } else { Some(0) }
+        // Only now, since a socket in an epoll set slows every datagram.
+        let is_watched = hub.is_armed || self.port.waiter.add(&*hub.socket, 0).is_ok();
+        (self.cursor, hub.is_armed, hub.rounds) = (None, is_watched, ROUNDS_PER_LOOK - 1);
+        let timeout = hub.flush();
+        let nap = if is_watched { None } else { Some(NAP_NS) };
+        [timeout, nap, hub.is_losing().then_some(0)].into_iter().flatten().min()
     }
 
     fn disarm(&mut self) {
-        lock(&self.hub).is_armed = false;
+        let mut hub = lock(&self.hub);
+        if std::mem::take(&mut hub.is_armed) {
+            self.port.waiter.remove(&*hub.socket);
+        }
     }
 }
 
 /// Keeps answering and retransmitting until every peer has what was sent to it, or needs it no more.
 impl Drop for Udp {
     fn drop(&mut self) {
-        if self.port.is_forked() {
-            return;
+        if !self.port.is_forked() {
+            lock(&self.hub).leave();
+            linger(self.port.linger(), || lock(&self.hub).has_delivered());
         }
-        {
-            let hub = &mut *lock(&self.hub);
-            hub.dying.iter().for_each(|(peer, _)| {
-                hub.links[peer.index()].iter_mut().for_each(|link| link.is_closed = true)
-            });
-            hub.links.iter_mut().flatten().for_each(|link| link.bid_farewell(&mut hub.train));
-        }
-        linger(self.port.linger(), || {
-            let mut hub = lock(&self.hub);
-            hub.drain();
-            let now = hub.now();
-            hub.pump_active(now, |_, link| {
-                link.connection.hurry();
-                true
-            });
-            let is_done = |link: &Link| link.is_closed || link.has_left || link.connection.is_drained();
-            hub.links.iter().flatten().all(|link| is_done(link))
-        });
     }
 }

@@ -1,4 +1,4 @@
-//! The one socket of an endpoint, and the system calls on it that have no safe wrapper.
+//! The socket of an endpoint, and the system calls on it that have no safe wrapper.
 #![allow(unsafe_code)]
 
 use crate::error::{Doing, StartError};
@@ -59,18 +59,8 @@ impl Socket {
     }
 
     fn bind(address: IpAddr) -> io::Result<Self> {
-        let family = if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
-        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        let descriptor = rustix::net::socket_with(family, SocketType::DGRAM, flags, None)?;
-        // Nothing is fragmented, and what ICMP says of a path is ignored: trials find its MTU.
-        set_option(&descriptor, libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_PROBE)?;
-        if address.is_ipv6() {
-            sockopt::set_ipv6_v6only(&descriptor, false)?;
-            set_option(&descriptor, libc::IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_PROBE)?;
-            set_option(&descriptor, libc::IPPROTO_IPV6, libc::IPV6_DONTFRAG, 1)?;
-        }
+        let descriptor = open(address.is_ipv6())?;
         sockopt::set_socket_recv_buffer_size(&descriptor, BUFFER_BYTES)?;
-        sockopt::set_socket_send_buffer_size(&descriptor, BUFFER_BYTES)?;
         // Kernels before 5.0 lack the first, and before 4.18 the second.
         let _ = set_option(&descriptor, libc::SOL_UDP, libc::UDP_GRO, 1);
         let can_segment = set_option(&descriptor, libc::SOL_UDP, libc::UDP_SEGMENT, 0).is_ok();
@@ -121,15 +111,36 @@ impl Socket {
         reads.max(0) as usize
     }
 
+    /// A socket that sends only to `to`, which spares the kernel a route lookup for each datagram.
+    pub fn shortcut(&self, to: &SocketAddrAny) -> io::Result<OwnedFd> {
+        let descriptor = open(self.local.is_ipv6())?;
+        rustix::net::connect(&descriptor, to)?;
+        Ok(descriptor)
+    }
+}
+
+/// What datagrams leave through.
+#[derive(Clone, Copy)]
+pub(super) struct Outlet<'a> {
+    pub descriptor: BorrowedFd<'a>,
+    /// If so, it is given no addresses.
+    pub is_connected: bool,
+}
+
+impl Outlet<'_> {
     /// Sends one datagram. A failure is a loss like any other.
-    pub fn send_one(&self, to: &SocketAddrAny, datagram: Span) {
+    pub fn send_one(self, to: &SocketAddrAny, datagram: Span) {
         // SAFETY: the span is valid, and is the driver's own, which nobody writes during the call.
         let bytes = unsafe { std::slice::from_raw_parts(datagram.as_ptr(), datagram.len()) };
-        let _ = rustix::net::sendto(&self.descriptor, bytes, SendFlags::empty(), to);
+        let _ = if self.is_connected {
+            rustix::net::send(self.descriptor, bytes, SendFlags::empty())
+        } else {
+            rustix::net::sendto(self.descriptor, bytes, SendFlags::empty(), to)
+        };
     }
 
     /// Sends each message that the kernel takes; the others are lost. False if a device cannot segment.
-    pub fn send_all(&self, messages: &[Message], parts: &[Span]) -> bool {
+    pub fn send_all(self, messages: &[Message], parts: &[Span]) -> bool {
         // SAFETY: zeros are valid for these C structures.
         let (mut headers, mut controls): ([libc::mmsghdr; MESSAGES_MAX], [SegmentControl; MESSAGES_MAX]) =
             unsafe { zeroed() };
@@ -139,8 +150,10 @@ impl Socket {
         }
         for ((message, header), control) in messages.iter().zip(&mut headers).zip(&mut controls) {
             let (header, vectors) = (&mut header.msg_hdr, &vectors[message.parts.clone()]);
-            header.msg_name = message.to.as_ptr().cast_mut().cast();
-            header.msg_namelen = message.to.addr_len();
+            if !self.is_connected {
+                header.msg_name = message.to.as_ptr().cast_mut().cast();
+                header.msg_namelen = message.to.addr_len();
+            }
             (header.msg_iov, header.msg_iovlen) = (vectors.as_ptr().cast_mut(), vectors.len() as _);
             if message.bytes > message.datagram_bytes {
                 control.header.cmsg_len = (size_of::<libc::cmsghdr>() + size_of::<u16>()) as _;
@@ -166,6 +179,21 @@ impl AsFd for Socket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.descriptor.as_fd()
     }
+}
+
+fn open(is_ipv6: bool) -> io::Result<OwnedFd> {
+    let family = if is_ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let descriptor = rustix::net::socket_with(family, SocketType::DGRAM, flags, None)?;
+    // Nothing is fragmented, and what ICMP says of a path is ignored: trials find its MTU.
+    set_option(&descriptor, libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_PROBE)?;
+    if is_ipv6 {
+        sockopt::set_ipv6_v6only(&descriptor, false)?;
+        set_option(&descriptor, libc::IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_PROBE)?;
+        set_option(&descriptor, libc::IPPROTO_IPV6, libc::IPV6_DONTFRAG, 1)?;
+    }
+    sockopt::set_socket_send_buffer_size(&descriptor, BUFFER_BYTES)?;
+    Ok(descriptor)
 }
 
 fn set_option(socket: &OwnedFd, level: libc::c_int, name: libc::c_int, value: libc::c_int) -> io::Result<()> {

@@ -5,11 +5,12 @@
 
 use super::envelope::{ENVELOPE_BYTES, Envelope, Kind, Label};
 use super::mtu::DATAGRAM_BYTES_MAX;
-use super::socket::{MESSAGES_MAX, Message, PARTS_MAX, Socket};
+use super::socket::{MESSAGES_MAX, Message, Outlet, PARTS_MAX, Socket};
 use crate::error::{Doing, StartError};
 use crate::network::system::Pages;
 use amring_core::Span;
 use rustix::net::SocketAddrAny;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use zerocopy::IntoBytes;
 
@@ -18,6 +19,8 @@ const SEGMENTS_MAX: usize = 64;
 /// Data up to this length is cheaper to copy than to name.
 const COPIED_BYTES_MAX: usize = 512;
 const HEADS_BYTES: usize = 64 << 10;
+/// How many trains in a row to one peer repay connecting a socket to it.
+const SHORTCUT_STREAK: u32 = 256;
 
 /// Where a peer takes datagrams.
 pub(super) struct Destination {
@@ -27,6 +30,7 @@ pub(super) struct Destination {
 
 pub(super) struct Train {
     socket: Arc<Socket>,
+    shortcut: Shortcut,
     can_segment: bool,
     messages: Vec<Message>,
     parts: Vec<Span>,
@@ -42,6 +46,7 @@ impl Train {
         Ok(Self {
             can_segment: socket.can_segment,
             socket,
+            shortcut: Shortcut::default(),
             messages: Vec::with_capacity(MESSAGES_MAX),
             parts: Vec::with_capacity(PARTS_MAX),
             memory: Pages::new(HEADS_BYTES + DATAGRAM_BYTES_MAX).doing("make the UDP driver's buffers")?,
@@ -100,13 +105,42 @@ impl Train {
 
     #[inline]
     pub fn send(&mut self) {
-        match (self.messages.as_slice(), self.parts.as_slice()) {
-            ([], _) => return,
-            ([only], &[datagram]) => self.socket.send_one(&only.to, datagram),
-            (messages, parts) => self.can_segment &= self.socket.send_all(messages, parts),
+        let [first, others @ ..] = self.messages.as_slice() else { return };
+        let only = others.iter().all(|other| other.to == first.to).then_some(&first.to);
+        let outlet = self.shortcut.outlet(&self.socket, only);
+        match self.parts.as_slice() {
+            &[datagram] => outlet.send_one(&first.to, datagram),
+            parts => self.can_segment &= outlet.send_all(&self.messages, parts),
         }
         self.messages.clear();
         self.parts.clear();
         self.used_bytes = 0;
+    }
+}
+
+/// A second, connected socket, for the latest peer that had all of the traffic for a while.
+#[derive(Default)]
+struct Shortcut {
+    connected: Option<(SocketAddrAny, OwnedFd)>,
+    /// The only address of the latest trains, and how many those were.
+    streak: (Option<SocketAddrAny>, u32),
+}
+
+impl Shortcut {
+    /// The outlet for a train, which may be `only` for one address.
+    #[inline]
+    fn outlet<'a>(&'a mut self, socket: &'a Socket, only: Option<&SocketAddrAny>) -> Outlet<'a> {
+        if self.streak.0.as_ref() != only {
+            self.streak = (only.cloned(), 0);
+        }
+        self.streak.1 = self.streak.1.saturating_add(1);
+        if let Some(to) = only.filter(|_| self.streak.1 == SHORTCUT_STREAK) {
+            self.connected.take_if(|(address, _)| address != to);
+            self.connected = self.connected.take().or_else(|| Some((to.clone(), socket.shortcut(to).ok()?)));
+        }
+        match self.connected.as_ref().filter(|(address, _)| Some(address) == only) {
+            Some((_, descriptor)) => Outlet { descriptor: descriptor.as_fd(), is_connected: true },
+            None => Outlet { descriptor: socket.as_fd(), is_connected: false },
+        }
     }
 }
