@@ -55,6 +55,29 @@ pub fn report(message: impl Display) {
     let _ = std::io::stderr().write_all(format!("amring: {rank}{message}\n").as_bytes());
 }
 
+/// Defines an entry point as a fast path, which gives `None` if it did nothing, and a jump to the rest.
+/// Kept apart from the rest, the fast path holds its arguments in registers.
+macro_rules! entry_point {
+    (
+        $name:ident as $shown:expr, ($($parameter:ident: $type:ty),* $(,)?) -> $result:ty,
+        $fast:expr, |$call:ident| $rest:expr
+    ) => {
+        #[unsafe(no_mangle)]
+        extern "C" fn $name($($parameter: $type),*) -> $result {
+            #[inline(never)]
+            extern "C" fn rest($($parameter: $type),*) -> $result {
+                let $call = Call::named(concat!($shown, "\0"));
+                $rest.into()
+            }
+            match $fast {
+                Some(result) => result.into(),
+                None => rest($($parameter),*),
+            }
+        }
+    };
+}
+pub(crate) use entry_point;
+
 /// A place for a result, which the caller may leave out.
 #[repr(transparent)]
 pub struct Out<'a, T>(Option<&'a mut MaybeUninit<T>>);

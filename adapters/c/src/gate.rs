@@ -162,6 +162,22 @@ pub fn with<R>(call: Call, work: impl FnOnce(&mut Runtime) -> R) -> R {
     }
 }
 
+/// As [`with`], but only with one thread.
+#[inline(always)]
+pub fn if_alone<R>(work: impl FnOnce(&mut Runtime) -> R) -> Option<R> {
+    Some(work(Guard::take()?.runtime()))
+}
+
+/// The endpoint, for a direct access, which runs none of the client's code. Only with one thread.
+#[inline(always)]
+pub fn peek<R>(work: impl FnOnce(&amring::Endpoint) -> Option<R>) -> Option<R> {
+    if GATE.state.load(Relaxed) != FREE {
+        return None;
+    }
+    // SAFETY: `open` wrote it, there is no guard, and nothing that `work` can call makes one.
+    work(&unsafe { (*GATE.runtime.get()).assume_init_ref() }.job)
+}
+
 /// Runs `work`, unless another thread has or wants the runtime.
 #[inline(always)]
 pub fn if_uncontended<R>(call: Call, work: impl FnOnce(&mut Runtime) -> R) -> Option<R> {
@@ -208,4 +224,18 @@ pub fn wait<T>(call: Call, mut done: impl FnMut() -> Option<T>) -> T {
             None => idle = step(call, idle),
         }
     }
+}
+
+/// Makes progress until `done` holds, and then runs `work`.
+#[inline(always)]
+pub fn wait_then(call: Call, done: impl Fn() -> bool, work: impl FnOnce(&mut Runtime)) {
+    let Some(mut guard) = Guard::take() else {
+        wait(call, || done().then_some(()));
+        return with(call, work);
+    };
+    let mut idle = 0;
+    while !done() {
+        idle = guard.runtime().job.wait_step(idle);
+    }
+    work(guard.runtime());
 }

@@ -86,6 +86,19 @@ AMRING_FAST int amring_gex_reply_medium(gex_Token_t, gex_AM_Index_t, const void 
 AMRING_FAST int amring_gex_reply_long(gex_Token_t, gex_AM_Index_t, const void *, size_t, void *_to,
                                       const int32_t *, size_t);
 
+/* A Short message passes up to two arguments in a register. The variadic part is all that comes before them. */
+AMRING_FAST int amring_gex_request_0(gex_TM_t, gex_Rank_t, gex_AM_Index_t, gex_Flags_t);
+AMRING_FAST int amring_gex_request_1(gex_TM_t, gex_Rank_t, gex_AM_Index_t, gex_Flags_t, int32_t);
+AMRING_FAST int amring_gex_request_2(gex_TM_t, gex_Rank_t, gex_AM_Index_t, gex_Flags_t, uint64_t);
+AMRING_FAST int amring_gex_reply_0(gex_Token_t, gex_AM_Index_t);
+AMRING_FAST int amring_gex_reply_1(gex_Token_t, gex_AM_Index_t, int32_t);
+AMRING_FAST int amring_gex_reply_2(gex_Token_t, gex_AM_Index_t, uint64_t);
+#define AMRING_GEX_SHORT(name, n, ...) \
+    (n == 0   ? name##0(__VA_ARGS__) \
+     : n == 1 ? name##1(__VA_ARGS__, _words[0]) \
+     : n == 2 ? name##2(__VA_ARGS__, (uint32_t)_words[0] | (uint64_t)_words[n == 2] << 32) \
+              : name##short(__VA_ARGS__, AMRING_PACKED(n)))
+
 AMRING_INLINE void amring_gex_complete_locally(gex_Event_t *_local) {
     if ((uintptr_t)_local > (uintptr_t)GEX_EVENT_GROUP) *_local = GEX_EVENT_INVALID;
 }
@@ -94,7 +107,7 @@ AMRING_INLINE void amring_gex_complete_locally(gex_Event_t *_local) {
     AMRING_INLINE int gex_AM_RequestShort##n(gex_TM_t _tm, gex_Rank_t _rank, gex_AM_Index_t _handler, \
                                              gex_Flags_t _flags AMRING_PARAMETERS(n)) { \
         AMRING_PACK(n) \
-        return amring_gex_request_short(_tm, _rank, _handler, _flags, AMRING_PACKED(n)); \
+        return AMRING_GEX_SHORT(amring_gex_request_, n, _tm, _rank, _handler, _flags); \
     } \
     AMRING_INLINE int gex_AM_RequestMedium##n(gex_TM_t _tm, gex_Rank_t _rank, gex_AM_Index_t _handler, \
                                               const void *_from, size_t _size, gex_Event_t *_local, \
@@ -114,7 +127,7 @@ AMRING_INLINE void amring_gex_complete_locally(gex_Event_t *_local) {
                                            gex_Flags_t _flags AMRING_PARAMETERS(n)) { \
         AMRING_PACK(n) \
         (void)_flags; \
-        return amring_gex_reply_short(_token, _handler, AMRING_PACKED(n)); \
+        return AMRING_GEX_SHORT(amring_gex_reply_, n, _token, _handler); \
     } \
     AMRING_INLINE int gex_AM_ReplyMedium##n(gex_Token_t _token, gex_AM_Index_t _handler, const void *_from, \
                                             size_t _size, gex_Event_t *_local, \

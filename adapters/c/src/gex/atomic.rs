@@ -5,7 +5,8 @@ use super::event::{Category, Handle};
 use super::issuer::{Form, Issuer};
 use super::team::Tm;
 use super::{Flags, RANK_IS_JOBRANK, segment};
-use crate::boundary::{Buffer, Call};
+use crate::boundary::{Buffer, Call, entry_point};
+use crate::gate;
 use amring::{Atomic, Number};
 use std::ffi::c_int;
 
@@ -68,6 +69,13 @@ extern "C" fn gex_AD_Destroy(domain: Option<Box<Domain>>) {
     drop(domain);
 }
 
+impl Domain {
+    #[inline(always)]
+    fn allows<T: Datatype>(&self, opcode: u32) -> bool {
+        self.datatype == T::BIT && self.operations & opcode != 0
+    }
+}
+
 /// An operation's own arguments.
 struct Update<T> {
     old: Buffer,
@@ -75,6 +83,17 @@ struct Update<T> {
     address: usize,
     opcode: u32,
     operands: (T, T),
+}
+
+/// The commonest operation, which is one instruction.
+#[inline(always)]
+fn fetch_add_directly<T: Datatype>(domain: Option<&Domain>, update: Update<T>) -> Option<Handle> {
+    const FADD: u32 = 1 << (op::FETCHING + op::ADD);
+    let domain = domain.filter(|domain| update.opcode == FADD && domain.allows::<T>(FADD))?;
+    let at = segment::world_range(domain.tm, update.rank, update.address)?;
+    let old = gate::peek(|endpoint| endpoint.atomic_directly(at, Atomic::Add(update.operands.0)))?;
+    update.old.span(size_of::<T>()).write(old.as_bytes());
+    Some(Handle::DONE)
 }
 
 #[inline(always)]
@@ -86,11 +105,8 @@ fn start<T: Datatype>(
     flags: Flags,
 ) -> Handle {
     let Update { old, rank, address, opcode, operands: (first, second) } = update;
-    let fits = |domain: &&Domain| {
-        domain.datatype == T::BIT && domain.operations & opcode != 0 && opcode.is_power_of_two()
-    };
-    let domain =
-        call.check(domain.filter(fits).ok_or("the domain was not created for this type and operation"));
+    let domain = domain.filter(|domain| domain.allows::<T>(opcode) && opcode.is_power_of_two());
+    let domain = call.check(domain.ok_or("the domain was not created for this type and operation"));
     let tm = if flags & RANK_IS_JOBRANK == 0 { domain.tm } else { Tm::WORLD };
     let at = segment::range(call, tm.job_rank(call, rank), address, size_of::<T>());
     let place = opcode.trailing_zeros();
@@ -128,18 +144,18 @@ macro_rules! datatypes {
             const BIT: u32 = 1 << $place;
             const ONE: Self = 1 as Self;
         }
-        datatypes!($number, $explicit, Explicit, Handle, |handle| handle);
-        datatypes!($number, $implicit, Implicit, c_int, |handle| c_int::from(handle != Handle::DONE));
+        datatypes!($number, $explicit, Explicit, Handle);
+        datatypes!($number, $implicit, Implicit, c_int);
     )*};
-    ($number:ty, $name:ident, $form:ident, $result:ty, $convert:expr) => {
-        #[unsafe(no_mangle)]
-        extern "C" fn $name(
-            domain: Option<&Domain>, old: Buffer, rank: u32, address: usize,
-            opcode: u32, first: $number, second: $number, flags: Flags,
-        ) -> $result {
-            let update = Update { old, rank, address, opcode, operands: (first, second) };
-            ($convert)(start(Call::named(concat!(stringify!($name), "\0")), Form::$form, domain, update, flags))
-        }
+    ($number:ty, $name:ident, $form:ident, $result:ty) => {
+        entry_point!(
+            $name as stringify!($name), (
+                domain: Option<&Domain>, old: Buffer, rank: u32, address: usize,
+                opcode: u32, first: $number, second: $number, flags: Flags
+            ) -> $result,
+            fetch_add_directly(domain, Update { old, rank, address, opcode, operands: (first, second) }),
+            |call| start(call, Form::$form, domain, Update { old, rank, address, opcode, operands: (first, second) }, flags)
+        );
     };
 }
 

@@ -163,24 +163,42 @@ impl Handle {
         event
     }
 
+    fn mask(self) -> usize {
+        if self.is_root() { ALL } else { self.0.addr() }
+    }
+
     #[inline]
     fn is_done(self, call: Call) -> bool {
-        self == Self::DONE || self.event(call).is_done(if self.is_root() { ALL } else { self.0.addr() })
+        self == Self::DONE || self.event(call).is_done(self.mask())
     }
 
-    #[inline]
-    fn consume(self, call: Call) {
-        if self.is_root() && self != Self::DONE {
-            let event = self.event(call);
-            event.spare.store(true, Relaxed);
-            gate::with(call, |runtime| runtime.events.spare.push(event));
-        }
-    }
-
+    /// Waits, and consumes a root.
     #[inline(never)]
     pub fn wait(self, call: Call) {
-        gate::wait(call, || self.is_done(call).then_some(()));
-        self.consume(call);
+        if self == Self::DONE {
+            return;
+        }
+        let event = self.event(call);
+        if self.is_root() {
+            gate::wait_then(
+                call,
+                || event.is_done(ALL),
+                |runtime| {
+                    event.spare.store(true, Relaxed);
+                    runtime.events.spare.push(event);
+                },
+            );
+        } else {
+            gate::wait(call, || event.is_done(self.mask()).then_some(()));
+        }
+    }
+}
+
+/// What the forms that return an `int` give: whether they were refused.
+impl From<Handle> for c_int {
+    #[inline(always)]
+    fn from(handle: Handle) -> Self {
+        (handle != Handle::DONE).into()
     }
 }
 
@@ -196,7 +214,7 @@ extern "C" fn amring_gex_event_wait(handle: Handle) {
 #[unsafe(no_mangle)]
 extern "C" fn gex_Event_Test(handle: Handle) -> c_int {
     let call = Call::new(c"gex_Event_Test");
-    readiness(handle.is_done(call).then(|| handle.consume(call)).is_some())
+    readiness(handle.is_done(call).then(|| handle.wait(call)).is_some())
 }
 
 /// Consumes the events that are done. True if all were, or, unless `all`, if any was.
@@ -214,7 +232,7 @@ fn sweep(call: Call, handles: &mut [Handle], all: bool) -> bool {
             }
         }
     }
-    ended.iter().for_each(|handle| handle.consume(call));
+    ended.iter().for_each(|handle| handle.wait(call));
     ended.len() == before || (!all && !ended.is_empty())
 }
 

@@ -78,7 +78,7 @@ impl Issuer {
         Handle::root(self.event).leaf(1 << Category::Source as usize)
     }
 
-    /// What the call returns. The forms that return an `int` give whether this is not `DONE`.
+    /// What the call returns.
     #[inline(always)]
     pub fn finish(self) -> Handle {
         match (self.form, self.event) {

@@ -4,14 +4,14 @@
 use super::handler::Token;
 use super::team::Tm;
 use super::{Flags, IMMEDIATE, segment};
-use crate::boundary::{Array, Buffer, Call};
+use crate::boundary::{Array, Buffer, Call, entry_point};
 use crate::{gate, process};
 use amring::{Endpoint, Error, Handler, Message, Rank, Span};
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 
 /// Sends a request, and gives 1 if it was allowed to refuse and did.
 #[inline(always)]
-pub fn request(call: Call, endpoint: &mut Endpoint, to: Rank, message: Message<'_>, flags: Flags) -> c_int {
+fn request(call: Call, endpoint: &mut Endpoint, to: Rank, message: Message<'_>, flags: Flags) -> c_int {
     let sent = if flags & IMMEDIATE == 0 {
         endpoint.request(to, message)
     } else {
@@ -40,70 +40,120 @@ pub fn loaded(
     payload: Span,
     address: Option<usize>,
 ) -> Message<'_> {
-    let handler = Handler::<[u32]>::at(index);
     match address {
-        None => handler.medium(arguments, payload),
+        None => handler(index).medium(arguments, payload),
         Some(address) => {
-            handler.long(arguments, payload, segment::long_offset(call, to, address, payload.len()))
+            handler(index).long(arguments, payload, segment::long_offset(call, to, address, payload.len()))
         }
     }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn amring_gex_request_short(
+/// The usual request: to a rank of the world, from the only thread, and not to be refused.
+#[inline(always)]
+fn request_plainly(
+    name: &'static CStr,
     tm: Tm,
     rank: u32,
-    index: u8,
+    message: Message<'_>,
     flags: Flags,
-    arguments: Array<u32>,
-    count: usize,
-) -> c_int {
-    let call = Call::new(c"gex_AM_RequestShort");
-    let (to, arguments) = (tm.job_rank(call, rank), arguments.slice(count));
-    gate::with(call, move |runtime| {
-        request(call, &mut runtime.job, to, Handler::<[u32]>::at(index).short(arguments), flags)
-    })
+) -> Option<c_int> {
+    if tm != Tm::WORLD || flags & IMMEDIATE != 0 {
+        return None;
+    }
+    gate::if_alone(
+        #[inline(always)]
+        |runtime| request(Call::new(name), &mut runtime.job, Rank(rank), message, 0),
+    )
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn amring_gex_reply_short(
-    token: &mut Token<'_>,
-    index: u8,
-    arguments: Array<u32>,
-    count: usize,
-) -> c_int {
-    reply(Call::new(c"gex_AM_ReplyShort"), token, Handler::<[u32]>::at(index).short(arguments.slice(count)))
+#[inline(never)]
+pub fn request_anyhow(call: Call, to: Rank, message: Message<'_>, flags: Flags) -> c_int {
+    gate::with(call, |runtime| request(call, &mut runtime.job, to, message, flags))
 }
 
-macro_rules! loaded_entry_points {
-    ($request:ident $request_name:literal, $reply:ident $reply_name:literal $(, $address:ident)?) => {
-        #[unsafe(no_mangle)]
-        extern "C" fn $request(
-            tm: Tm, rank: u32, index: u8, payload: Buffer, len: usize, $($address: usize,)?
-            flags: Flags, arguments: Array<u32>, count: usize,
-        ) -> c_int {
-            let call = Call::new($request_name);
-            let to = tm.job_rank(call, rank);
-            gate::with(call, move |runtime| {
-                let address = None$(.or(Some($address)))?;
-                let message = loaded(call, to, index, arguments.slice(count), payload.span(len), address);
-                request(call, &mut runtime.job, to, message, flags)
-            })
-        }
+#[inline(always)]
+fn handler(index: u8) -> Handler {
+    Handler::at(index)
+}
+
+/// Short messages with few arguments have entry points of their own, which take them in a register.
+macro_rules! short_entry_points {
+    ($request:ident, $reply:ident, ($($parameter:ident: $type:ty),*), $words:expr) => {
+        entry_point!(
+            $request as "gex_AM_RequestShort",
+            (tm: Tm, rank: u32, index: u8, flags: Flags, $($parameter: $type),*) -> c_int,
+            request_plainly(c"gex_AM_RequestShort", tm, rank, handler(index).short($words), flags),
+            |call| request_anyhow(call, tm.job_rank(call, rank), handler(index).short($words), flags)
+        );
 
         #[unsafe(no_mangle)]
-        extern "C" fn $reply(
-            token: &mut Token<'_>, index: u8, payload: Buffer, len: usize, $($address: usize,)?
-            arguments: Array<u32>, count: usize,
-        ) -> c_int {
-            let (call, address) = (Call::new($reply_name), None$(.or(Some($address)))?);
-            let message = loaded(call, token.source, index, arguments.slice(count), payload.span(len), address);
-            reply(call, token, message)
+        extern "C" fn $reply(token: &mut Token<'_>, index: u8, $($parameter: $type),*) -> c_int {
+            reply(Call::new(c"gex_AM_ReplyShort"), token, handler(index).short($words))
         }
     };
 }
-loaded_entry_points!(amring_gex_request_medium c"gex_AM_RequestMedium", amring_gex_reply_medium c"gex_AM_ReplyMedium");
-loaded_entry_points!(amring_gex_request_long c"gex_AM_RequestLong", amring_gex_reply_long c"gex_AM_ReplyLong", address);
+short_entry_points!(amring_gex_request_0, amring_gex_reply_0, (), &[]);
+short_entry_points!(amring_gex_request_1, amring_gex_reply_1, (word: u32), &[word]);
+short_entry_points!(amring_gex_request_2, amring_gex_reply_2, (words: u64), &[words as u32, (words >> 32) as u32]);
+short_entry_points!(amring_gex_request_short, amring_gex_reply_short, (words: Array<u32>, count: usize), words.slice(count));
+
+entry_point!(
+    amring_gex_request_medium as "gex_AM_RequestMedium",
+    (tm: Tm, rank: u32, index: u8, from: Buffer, len: usize, flags: Flags, words: Array<u32>, count: usize) -> c_int,
+    match count {
+        0 => request_plainly(c"gex_AM_RequestMedium", tm, rank, handler(index).medium(&[], from.span(len)), flags),
+        _ => None,
+    },
+    |call| request_anyhow(call, tm.job_rank(call, rank), handler(index).medium(words.slice(count), from.span(len)), flags)
+);
+
+#[unsafe(no_mangle)]
+extern "C" fn amring_gex_reply_medium(
+    token: &mut Token<'_>,
+    index: u8,
+    from: Buffer,
+    len: usize,
+    words: Array<u32>,
+    count: usize,
+) -> c_int {
+    reply(Call::new(c"gex_AM_ReplyMedium"), token, handler(index).medium(words.slice(count), from.span(len)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn amring_gex_request_long(
+    tm: Tm,
+    rank: u32,
+    index: u8,
+    from: Buffer,
+    len: usize,
+    address: usize,
+    flags: Flags,
+    words: Array<u32>,
+    count: usize,
+) -> c_int {
+    let call = Call::new(c"gex_AM_RequestLong");
+    let to = tm.job_rank(call, rank);
+    request_anyhow(
+        call,
+        to,
+        loaded(call, to, index, words.slice(count), from.span(len), Some(address)),
+        flags,
+    )
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn amring_gex_reply_long(
+    token: &mut Token<'_>,
+    index: u8,
+    from: Buffer,
+    len: usize,
+    address: usize,
+    words: Array<u32>,
+    count: usize,
+) -> c_int {
+    let call = Call::new(c"gex_AM_ReplyLong");
+    reply(call, token, loaded(call, token.source, index, words.slice(count), from.span(len), Some(address)))
+}
 
 /// The longest payload: of a Long request from the client's own buffer, or else of any message.
 #[unsafe(no_mangle)]

@@ -3,7 +3,7 @@
 
 use super::event::Handle;
 use super::handler::Token;
-use super::message::{amring_gex_payload_max, loaded, reply, request};
+use super::message::{amring_gex_payload_max, loaded, reply, request_anyhow};
 use super::rma::LocalCompletion;
 use super::team::Tm;
 use super::{Flags, IMMEDIATE, segment};
@@ -172,7 +172,7 @@ extern "C" fn amring_gex_commit(
             }
         }),
         Route::Request => {
-            if gate::with(call, |runtime| request(call, &mut runtime.job, to, message(), flags)) != 0 {
+            if request_anyhow(call, to, message(), flags) != 0 {
                 prepared.keep();
                 return 1;
             }

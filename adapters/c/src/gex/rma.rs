@@ -4,7 +4,8 @@ use super::event::{Category, Handle};
 use super::issuer::{Form, Issuer};
 use super::team::Tm;
 use super::{Flags, segment};
-use crate::boundary::{Buffer, Call};
+use crate::boundary::{Buffer, Call, entry_point};
+use crate::gate;
 use amring::{Range, Span};
 use std::ffi::c_int;
 
@@ -75,96 +76,44 @@ fn get(call: Call, form: Form, into: Span, from: Option<Range>, flags: Flags) ->
     issuer.finish()
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn gex_RMA_PutBlocking(
-    tm: Tm,
-    rank: u32,
-    to: usize,
-    from: Buffer,
-    len: usize,
-    flags: Flags,
-) -> c_int {
-    let call = Call::new(c"gex_RMA_PutBlocking");
-    (put(
-        call,
-        Form::Blocking,
-        remote(call, tm, rank, to, len),
-        from.span(len),
-        LocalCompletion::DEFER,
-        flags,
-    ) != Handle::DONE)
-        .into()
+/// Moves a word or two. Anything longer would need a call, and so a frame.
+#[inline(always)]
+fn directly(tm: Tm, rank: u32, address: usize, len: usize, copy: impl FnOnce(Span)) -> Option<Handle> {
+    let range = segment::world_range(tm, rank, address).filter(|_| (8..=16).contains(&len))?;
+    gate::peek(|endpoint| endpoint.direct(range, len as u64)).map(copy).map(|()| Handle::DONE)
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn gex_RMA_PutNB(
-    tm: Tm,
-    rank: u32,
-    to: usize,
-    from: Buffer,
-    len: usize,
-    local: LocalCompletion,
-    flags: Flags,
-) -> Handle {
-    let call = Call::new(c"gex_RMA_PutNB");
-    put(call, Form::Explicit, remote(call, tm, rank, to, len), from.span(len), local, flags)
+macro_rules! put {
+    ($name:ident, $form:ident, $result:ty $(, $local:ident)?) => {
+        entry_point!(
+            $name as stringify!($name), (tm: Tm, rank: u32, to: usize, from: Buffer, len: usize, $($local: LocalCompletion,)? flags: Flags) -> $result,
+            directly(tm, rank, to, len, |to| {
+                to.copy_from(from.span(len));
+                $($local.set(Handle::DONE);)?
+            }),
+            |call| {
+                let local = [$($local,)? LocalCompletion::DEFER][0];
+                put(call, Form::$form, remote(call, tm, rank, to, len), from.span(len), local, flags)
+            }
+        );
+    };
 }
+put!(gex_RMA_PutBlocking, Blocking, c_int);
+put!(gex_RMA_PutNB, Explicit, Handle, local);
+put!(gex_RMA_PutNBI, Implicit, c_int, local);
 
-#[unsafe(no_mangle)]
-extern "C" fn gex_RMA_PutNBI(
-    tm: Tm,
-    rank: u32,
-    to: usize,
-    from: Buffer,
-    len: usize,
-    local: LocalCompletion,
-    flags: Flags,
-) -> c_int {
-    let call = Call::new(c"gex_RMA_PutNBI");
-    (put(call, Form::Implicit, remote(call, tm, rank, to, len), from.span(len), local, flags) != Handle::DONE)
-        .into()
+macro_rules! get {
+    ($name:ident, $form:ident, $result:ty) => {
+        entry_point!(
+            $name as stringify!($name), (tm: Tm, into: Buffer, rank: u32, from: usize, len: usize, flags: Flags) -> $result,
+            directly(tm, rank, from, len, |from| into.span(len).copy_from(from)),
+            |call| get(call, Form::$form, into.span(len), remote(call, tm, rank, from, len), flags)
+        );
+    };
 }
-
-#[unsafe(no_mangle)]
-extern "C" fn gex_RMA_GetBlocking(
-    tm: Tm,
-    into: Buffer,
-    rank: u32,
-    from: usize,
-    len: usize,
-    flags: Flags,
-) -> c_int {
-    let call = Call::new(c"gex_RMA_GetBlocking");
-    (get(call, Form::Blocking, into.span(len), remote(call, tm, rank, from, len), flags) != Handle::DONE)
-        .into()
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn gex_RMA_GetNB(
-    tm: Tm,
-    into: Buffer,
-    rank: u32,
-    from: usize,
-    len: usize,
-    flags: Flags,
-) -> Handle {
-    let call = Call::new(c"gex_RMA_GetNB");
-    get(call, Form::Explicit, into.span(len), remote(call, tm, rank, from, len), flags)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn gex_RMA_GetNBI(
-    tm: Tm,
-    into: Buffer,
-    rank: u32,
-    from: usize,
-    len: usize,
-    flags: Flags,
-) -> c_int {
-    let call = Call::new(c"gex_RMA_GetNBI");
-    (get(call, Form::Implicit, into.span(len), remote(call, tm, rank, from, len), flags) != Handle::DONE)
-        .into()
-}
+get!(gex_RMA_GetBlocking, Blocking, c_int);
+get!(gex_RMA_GetNB, Explicit, Handle);
+get!(gex_RMA_GetNBI, Implicit, c_int);
 
 /// Refuses a length that a `gex_RMA_Value_t` cannot hold.
 #[unsafe(no_mangle)]

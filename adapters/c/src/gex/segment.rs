@@ -43,6 +43,13 @@ pub fn range(call: Call, rank: Rank, address: usize, len: usize) -> Range {
     Range::in_segment(rank, address.wrapping_sub(base(call, rank)) as u64, len as u64)
 }
 
+/// As [`range`], for a fast path: `None` for all but a rank of the world that has a segment.
+#[inline(always)]
+pub fn world_range(tm: Tm, rank: u32, address: usize) -> Option<Range> {
+    let base = of(Rank(rank)).filter(|_| tm == Tm::WORLD)?.base;
+    Some(Range::in_segment(Rank(rank), address.wrapping_sub(base) as u64, u64::MAX))
+}
+
 /// As [`range`], for a Long payload, which the core would leave for its receiver to refuse. An empty one
 /// needs no segment, so its address travels as it is.
 pub fn long_offset(call: Call, rank: Rank, address: usize, len: usize) -> u64 {
