@@ -5,7 +5,7 @@ use super::{ERR_BAD_ARG, ERR_RESOURCE, Flags, OK, segment};
 use crate::boundary::{Array, Call, Out};
 use crate::callback::{Function, Payload};
 use crate::{exit, gate};
-use amring::{ARGUMENTS_MAX, Endpoint, Kind, Rank, Request};
+use amring::{ARGUMENTS_MAX, Endpoint, Error, Kind, Rank, Request};
 use std::ffi::c_int;
 use std::sync::OnceLock;
 
@@ -108,6 +108,22 @@ fn deliver(entry: &'static Entry, message: amring::Token<'_>, arguments: &[u32])
     Token { request: message.into_request(), source, entry, flags }.run(payload, arguments);
 }
 
+/// Installs a handler. Where it takes `COUNT` arguments, the compiler makes the call for that alone.
+fn install<const COUNT: usize>(endpoint: &mut Endpoint, entry: &'static Entry) -> Result<(), Error> {
+    #[inline(never)]
+    fn deliver_any(entry: &'static Entry, message: amring::Token<'_>, arguments: &[u32]) {
+        deliver(entry, message, arguments);
+    }
+    let run = move |(): &mut (), message: amring::Token<'_>, arguments: &[u32]| {
+        if arguments.len() == COUNT && message.kind() != Kind::Long {
+            deliver(entry, message, arguments);
+        } else {
+            deliver_any(entry, message, arguments);
+        }
+    };
+    endpoint.at(entry.index).on_message((), run).map(drop)
+}
+
 /// Runs a handler as if `message` were a Medium reply with no arguments.
 pub fn run_as_reply(index: u8, message: &amring::Token<'_>) {
     let missing = || DELIVERY.fail(format_args!("no handler is registered at {index}"));
@@ -164,12 +180,9 @@ extern "C" fn gex_EP_RegisterHandlers(_: *const Object, table: Array<Entry>, cou
                 table.slice_mut(count)[place].index = index;
             }
             let entry = ENTRIES[usize::from(index)].get_or_init(|| table.slice(count)[place]);
-            call.check(
-                runtime
-                    .job
-                    .at(index)
-                    .on_message((), move |(), message, arguments: &[u32]| deliver(entry, message, arguments)),
-            );
+            let installers = [install::<0>, install::<1>, install::<2>, install::<3>, install::<4>];
+            let install = installers.get(entry.arguments as usize).unwrap_or(&installers[0]);
+            call.check(install(&mut runtime.job, entry));
         }
         OK
     })
