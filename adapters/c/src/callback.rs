@@ -1,6 +1,6 @@
 //! Calling a C handler, whose type depends on the message that it is for.
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::mem::transmute;
 
 /// A handler as C registers it. Only C makes one, and so answers for its real type.
@@ -12,6 +12,12 @@ pub struct Function(unsafe extern "C" fn());
 pub type Payload = (*mut u8, usize);
 
 impl Function {
+    /// Calls it as AM-2's handler of returned messages.
+    pub fn call_returned(self, status: c_int, opcode: c_int, token: *mut c_void) {
+        // SAFETY: the specification gives handler 0 this type.
+        unsafe { transmute::<Self, unsafe extern "C" fn(c_int, c_int, *mut c_void)>(self)(status, opcode, token) }
+    }
+
     /// Calls it with the token, the payload unless the message is Short, and up to 16 arguments.
     #[inline(always)]
     pub fn call(self, token: *mut c_void, payload: Option<Payload>, arguments: &[u32]) {

@@ -4,9 +4,9 @@
 use crate::boundary::{Call, flush_output};
 use crate::process::{self, Process};
 use crate::{gate, gex};
-use amring::Collective;
+use amring::{Collective, Endpoint, Error};
 use std::ffi::{c_int, c_void};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -21,6 +21,7 @@ static BEGUN: AtomicBool = AtomicBool::new(false);
 /// The service thread is ending the process.
 static ABORTED: AtomicBool = AtomicBool::new(false);
 static FINALIZED: AtomicBool = AtomicBool::new(false);
+static CALLBACK: Mutex<Option<extern "C" fn(c_int)>> = Mutex::new(None);
 
 unsafe extern "C" {
     fn on_exit(hook: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
@@ -36,6 +37,23 @@ pub fn install_hooks(call: Call, process: &Process) {
     process.control.on_abort(aborted);
     // SAFETY: the hook ignores its argument.
     unsafe { on_exit(returned, std::ptr::null_mut()) };
+}
+
+/// Has `callback` run once, when the job ends.
+pub fn set_callback(callback: Option<extern "C" fn(c_int)>) {
+    *CALLBACK.lock().unwrap_or_else(PoisonError::into_inner) = callback;
+}
+
+fn run_callback(status: u8) {
+    let callback = CALLBACK.lock().unwrap_or_else(PoisonError::into_inner).take();
+    callback.inspect(|callback| callback(status.into()));
+}
+
+/// A rank that is exiting goes on taking messages, but what its handlers use may be gone.
+pub fn silence(call: Call, endpoint: &mut Endpoint, indices: impl Iterator<Item = u8>) {
+    for index in indices {
+        call.check(endpoint.at(index).on_message((), |(), _, _: &[u32]| ()));
+    }
 }
 
 pub fn has_begun() -> bool {
@@ -68,6 +86,7 @@ pub fn abort(status: u8) -> ! {
 /// Returns once this rank has finalized with all the others. Otherwise the job is aborted.
 pub fn leave(call: Call, status: u8) {
     let Some(process) = member() else { return };
+    run_callback(status);
     flush_output();
     if !gate::may_enter() || ABORTED.load(SeqCst) {
         abort(status);
@@ -89,11 +108,12 @@ pub fn leave(call: Call, status: u8) {
     }
     let mut guard = gate::enter(call);
     let runtime = guard.runtime();
-    gex::silence_handlers(call, &mut runtime.job);
+    silence(call, &mut runtime.job, gex::registered_indices());
+    runtime.retire_am2(call);
     call.check(runtime.job.run(runtime.leavers, Collective::barrier()));
     let finalized = guard.close().job.finalize_for_exit();
     FINALIZED.store(true, SeqCst);
-    call.check(finalized);
+    call.check(finalized.or_else(|error| if let Error::Freed(_) = error { Ok(()) } else { Err(error) }));
 }
 
 /// Runs when `main` returns or the client calls `exit`.
@@ -102,8 +122,9 @@ extern "C" fn returned(status: c_int, _: *mut c_void) {
 }
 
 /// Runs on the service thread. A GASNet client hears of another rank's exit by `SIGQUIT`.
-fn aborted(_status: u8) {
+fn aborted(status: u8) {
     ABORTED.store(true, SeqCst);
+    run_callback(status);
     let Some(process) = member().filter(|_| !has_begun()) else { return };
     // SAFETY: an action may be all zeros, and this only reads the present one.
     let handler = unsafe {

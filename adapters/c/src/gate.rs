@@ -25,6 +25,7 @@ const NAP_MAX_MICROSECONDS: u32 = 1000;
 const STANDING_BACK: u32 = 1 << 31;
 /// Tries for the lock before its holder is taken to be asleep.
 const SPINS: u32 = 100;
+const POLLS_PER_YIELD: u32 = 128;
 
 struct Gate {
     state: AtomicU8,
@@ -212,6 +213,17 @@ fn stand_back(idle: u32) -> u32 {
         Some(naps) => std::thread::sleep(Duration::from_micros(naps.min(NAP_MAX_MICROSECONDS).into())),
     }
     idle.saturating_add(1)
+}
+
+/// Follows a poll of the client's. Now and then it yields, so that a polling loop lets a crowded host run.
+#[inline]
+pub fn polled(found: bool, always_yields: bool) {
+    static FRUITLESS: AtomicU32 = AtomicU32::new(0);
+    let fruitless = if found { 0 } else { FRUITLESS.load(Relaxed).wrapping_add(1) };
+    FRUITLESS.store(fruitless, Relaxed);
+    if !found && (always_yields || fruitless.is_multiple_of(POLLS_PER_YIELD)) {
+        std::thread::yield_now();
+    }
 }
 
 /// Makes progress until `done` gives a value.

@@ -1,7 +1,7 @@
 //! Joining the job, once for each process, and what never changes afterwards.
 
 use crate::boundary::{Call, report};
-use crate::{exit, gate, gex};
+use crate::{am2, exit, gate, gex};
 use amring::launcher::Launch;
 use amring::{Control, Job, Limits, Rank, Team};
 use std::io;
@@ -24,6 +24,7 @@ pub struct Runtime {
     pub leavers: Team,
     pub events: gex::Events,
     pub barrier: gex::Barrier,
+    pub am2: am2::Objects,
 }
 
 static PROCESS: OnceLock<Process> = OnceLock::new();
@@ -57,7 +58,7 @@ pub fn start<T>(call: Call, threaded: bool, meet: impl FnOnce(&mut Job) -> T) ->
     exit::install_hooks(call, process);
     let met = meet(&mut job);
     call.check(job.join());
-    gate::open(Runtime { job, leavers, events, barrier }, threaded);
+    gate::open(Runtime { job, leavers, events, barrier, am2: am2::Objects::default() }, threaded);
     met
 }
 

@@ -64,6 +64,16 @@
 
 AMRING_BEGIN_C
 
+/* A handler of any type. */
+#ifndef __cplusplus
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wstrict-prototypes"
+#endif
+typedef void (*amring_function_t)();
+#ifndef __cplusplus
+#pragma GCC diagnostic pop
+#endif
+
 /* Prints a line that names the rank and the call, and ends the job with status 1. */
 AMRING_NORETURN void amring_fail(const char *_call, const char *_message);
 

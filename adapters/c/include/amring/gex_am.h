@@ -4,14 +4,7 @@ AMRING_BEGIN_C
 typedef struct amring_gex_token *gex_Token_t;
 typedef uint8_t gex_AM_Index_t;
 typedef int32_t gex_AM_Arg_t;
-#ifndef __cplusplus
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wstrict-prototypes"
-#endif
-typedef void (*gex_AM_Fn_t)();
-#ifndef __cplusplus
-#pragma GCC diagnostic pop
-#endif
+typedef amring_function_t gex_AM_Fn_t;
 #define GEX_AM_INDEX_BASE 128
 
 typedef struct {

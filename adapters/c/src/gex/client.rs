@@ -8,10 +8,8 @@ use std::ffi::{CString, c_char, c_int, c_void};
 use std::fmt::Display;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, Ordering::Relaxed};
 
-/// Polls in a row that find nothing before one yields, so that a polling loop lets a crowded host run.
-const POLLS_PER_YIELD: u32 = 128;
 const WAIT_SPIN: c_int = 0;
 const WAIT_SPINBLOCK: c_int = 2;
 
@@ -75,6 +73,10 @@ extern "C" fn amring_gex_endpoint() -> &'static Object {
     &ENDPOINT
 }
 
+pub fn is_initialised() -> bool {
+    IDENTITY.get().is_some()
+}
+
 fn identity(call: Call) -> &'static (CString, Flags) {
     IDENTITY.get().unwrap_or_else(|| call.fail("there is no client"))
 }
@@ -135,18 +137,12 @@ extern "C" fn gasnet_set_waitmode(mode: c_int) -> c_int {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn gasnet_AMPoll() -> c_int {
-    static FRUITLESS: AtomicU32 = AtomicU32::new(0);
     if process::started().is_none() {
         return ERR_NOT_INIT;
     }
     // A thread that is turned away is polled for by the one that is there.
     let work = gate::if_uncontended(Call::new(c"gasnet_AMPoll"), |runtime| runtime.job.poll());
-    let fruitless = if work.is_some_and(|work| work > 0) { 0 } else { FRUITLESS.load(Relaxed) + 1 };
-    let yields = fruitless >= if WAIT_MODE.load(Relaxed) == WAIT_SPIN { POLLS_PER_YIELD } else { 1 };
-    FRUITLESS.store(if yields { 0 } else { fruitless }, Relaxed);
-    if yields {
-        std::thread::yield_now();
-    }
+    gate::polled(work.is_some_and(|work| work > 0), WAIT_MODE.load(Relaxed) != WAIT_SPIN);
     OK
 }
 

@@ -134,11 +134,8 @@ pub fn run_as_reply(index: u8, message: &amring::Token<'_>) {
     }
 }
 
-/// A rank that is exiting goes on taking messages, but what its handlers use may be gone.
-pub fn silence_handlers(call: Call, endpoint: &mut Endpoint) {
-    for entry in ENTRIES.iter().filter_map(OnceLock::get) {
-        call.check(endpoint.at(entry.index).on_message((), |(), _, _: &[u32]| ()));
-    }
+pub fn registered_indices() -> impl Iterator<Item = u8> {
+    ENTRIES.iter().filter_map(|entry| Some(entry.get()?.index))
 }
 
 /// Checks a whole table and chooses its open indices: fixed entries first, then the highest free.

@@ -18,7 +18,8 @@ mod topology;
 
 pub use barrier::Barrier;
 pub use event::Events;
-pub use handler::silence_handlers;
+pub use client::is_initialised;
+pub use handler::registered_indices;
 
 use std::ffi::c_int;
 
