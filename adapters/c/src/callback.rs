@@ -15,7 +15,9 @@ impl Function {
     /// Calls it as AM-2's handler of returned messages.
     pub fn call_returned(self, status: c_int, opcode: c_int, token: *mut c_void) {
         // SAFETY: the specification gives handler 0 this type.
-        unsafe { transmute::<Self, unsafe extern "C" fn(c_int, c_int, *mut c_void)>(self)(status, opcode, token) }
+        unsafe {
+            transmute::<Self, unsafe extern "C" fn(c_int, c_int, *mut c_void)>(self)(status, opcode, token)
+        }
     }
 
     /// Calls it with the token, the payload unless the message is Short, and up to 16 arguments.

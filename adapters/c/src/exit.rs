@@ -6,8 +6,8 @@ use crate::process::{self, Process};
 use crate::{gate, gex};
 use amring::{Collective, Endpoint, Error};
 use std::ffi::{c_int, c_void};
-use std::sync::{Mutex, OnceLock, PoisonError};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 

@@ -2,7 +2,9 @@
 
 use crate::boundary::{Array, Call, Out, Text};
 use crate::{gate, process};
-use amring::pvar::{Binding, Class, Definition, Error, Flags, Handle, Object, Registry, Session, Type, Value, Variable};
+use amring::pvar::{
+    Binding, Class, Definition, Error, Flags, Handle, Object, Registry, Session, Type, Value, Variable,
+};
 use amring::rlog::{Entered, StateId};
 use amring::{Endpoint, Rank};
 use std::collections::BTreeMap;
@@ -35,7 +37,9 @@ fn with(work: impl FnOnce(&mut Endpoint) -> Result<(), Error>) -> c_int {
     match process::started() {
         None => ERR_NOT_INIT,
         Some(_) if !gate::may_enter() => ERR_IN_HANDLER,
-        Some(_) => gate::with(Call::new(c"amring.h"), |runtime| work(&mut runtime.job)).map_or_else(code, |()| 0),
+        Some(_) => {
+            gate::with(Call::new(c"amring.h"), |runtime| work(&mut runtime.job)).map_or_else(code, |()| 0)
+        }
     }
 }
 
@@ -88,10 +92,18 @@ fn decode<T: TryFromBytes>(number: c_int) -> Result<T, Error> {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn amring_pvar_register(name: Text, description: Text, class: c_int, value_type: c_int, flags: u32, variable: Out<u32>) -> c_int {
+extern "C" fn amring_pvar_register(
+    name: Text,
+    description: Text,
+    class: c_int,
+    value_type: c_int,
+    flags: u32,
+    variable: Out<u32>,
+) -> c_int {
     variables(|registry| {
         let (name, description) = (intern(utf8(name)?).0, intern(utf8(description)?).0);
-        let definition = Definition::new(name, decode::<Class>(class)?, decode::<Type>(value_type)?, description);
+        let definition =
+            Definition::new(name, decode::<Class>(class)?, decode::<Type>(value_type)?, description);
         registry.register(&definition.with(Flags::from_bits_retain(flags))).map(|new| variable.set(new.0))
     })
 }

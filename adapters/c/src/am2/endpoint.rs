@@ -79,15 +79,24 @@ pub struct Found<'a> {
 pub fn find(runtime: &mut Runtime, id: Id) -> Outcome<Found<'_>> {
     let slot = runtime.am2.slots.iter_mut().find(|slot| slot.id == id).ok_or(NO_ENDPOINT)?;
     let Slot { endpoint, bundle, prepared, local, .. } = slot;
-    Ok(Found { endpoint: endpoint.as_deref_mut().unwrap_or(&mut runtime.job), bundle, prepared, local: *local })
+    Ok(Found {
+        endpoint: endpoint.as_deref_mut().unwrap_or(&mut runtime.job),
+        bundle,
+        prepared,
+        local: *local,
+    })
 }
 
 /// The prepared endpoints of `bundle`. With `with_default`, the default one comes first in any case.
 pub fn members(runtime: &mut Runtime, bundle: Id, with_default: bool) -> impl Iterator<Item = &mut Endpoint> {
     let is_polled = move |slot: &Slot| slot.bundle == bundle && slot.prepared;
-    let has_default = with_default || runtime.am2.slots.iter().any(|slot| is_polled(slot) && slot.endpoint.is_none());
+    let has_default =
+        with_default || runtime.am2.slots.iter().any(|slot| is_polled(slot) && slot.endpoint.is_none());
     let others = runtime.am2.slots.iter_mut().filter(move |slot| is_polled(slot));
-    has_default.then_some(&mut *runtime.job).into_iter().chain(others.filter_map(|slot| slot.endpoint.as_deref_mut()))
+    has_default
+        .then_some(&mut *runtime.job)
+        .into_iter()
+        .chain(others.filter_map(|slot| slot.endpoint.as_deref_mut()))
 }
 
 pub fn poll(runtime: &mut Runtime, bundle: Id) -> usize {

@@ -40,7 +40,9 @@ fn deliver(local: &mut Local, message: amring::Token<'_>, arguments: &[u32]) {
     let payload = match kind {
         Kind::Short => None,
         Kind::Medium => Some((message.payload().as_ptr().cast_mut(), message.payload().len())),
-        Kind::Long => Some((local.segment.as_ptr().wrapping_add(range.offset() as usize), range.len() as usize)),
+        Kind::Long => {
+            Some((local.segment.as_ptr().wrapping_add(range.offset() as usize), range.len() as usize))
+        }
     };
     let mut token = Token {
         endpoint: local.id,
@@ -70,7 +72,16 @@ fn fail(local: &mut Local, fault: &Fault) {
                 _ => 1,
             };
             let opcode = kind as c_int + if is_request { 1 } else { 4 };
-            let mut token = Token { request: None, endpoint: local.id, peer: to, tag: None, translation: None, handler, kind, is_request };
+            let mut token = Token {
+                request: None,
+                endpoint: local.id,
+                peer: to,
+                tag: None,
+                translation: None,
+                handler,
+                kind,
+                is_request,
+            };
             local.returned += 1;
             if !local.is_freed {
                 function.call_returned(status, opcode, (&raw mut token).cast());
@@ -85,14 +96,20 @@ fn fail(local: &mut Local, fault: &Fault) {
 
 pub fn equip(endpoint: &mut Endpoint, id: Id) -> Outcome<State<Local>> {
     let baseline = Statistics::default();
-    let local = Local { id, segment: Span::EMPTY, functions: [None; 256], is_freed: false, returned: 0, baseline };
+    let local =
+        Local { id, segment: Span::EMPTY, functions: [None; 256], is_freed: false, returned: 0, baseline };
     let local = endpoint.store(local)?;
     endpoint.on_error(local, fail)?;
     Ok(local)
 }
 
 /// Sets the handler at the index that `choose` gives, and returns that.
-fn set(call: Call, id: Id, function: Option<Function>, choose: impl FnOnce(&Local) -> Outcome<u8>) -> Outcome<u8> {
+fn set(
+    call: Call,
+    id: Id,
+    function: Option<Function>,
+    choose: impl FnOnce(&Local) -> Outcome<u8>,
+) -> Outcome<u8> {
     with(call, |runtime| {
         let Found { endpoint, local, .. } = find(runtime, id)?;
         let (function, index) = (function.ok_or(bad("the function is null"))?, choose(&endpoint[local])?);

@@ -50,12 +50,14 @@ fn request(id: Id, to: Translation, description: &Description<'_>, may_block: bo
         if !prepared {
             return Err(Refusal::NotInitialised("AM_SetExpectedResources has not been called"));
         }
-        let (name, is_loopback) = (endpoint.name(), endpoint.translation(to).map_err(Refusal::BadArgument)?.0 == endpoint.name());
+        let (name, is_loopback) =
+            (endpoint.name(), endpoint.translation(to).map_err(Refusal::BadArgument)?.0 == endpoint.name());
         poll(runtime, bundle);
         let mut sent = find(runtime, id)?.endpoint.try_request(to, description.message());
         if sent == Err(Error::Full) && may_block {
             // The room may depend on any endpoint of the bundle.
-            let mut all = Bundle::<_, &mut Endpoint>::new(members(runtime, bundle, false).collect::<Vec<_>>());
+            let mut all =
+                Bundle::<_, &mut Endpoint>::new(members(runtime, bundle, false).collect::<Vec<_>>());
             all.wait_until(|members| {
                 for sender in members.iter_mut().filter(|member| member.name() == name) {
                     sent = sender.try_request(to, description.message());
@@ -66,8 +68,8 @@ fn request(id: Id, to: Translation, description: &Description<'_>, may_block: bo
         sent.map_err(|error| if error == Error::Full { Refusal::InUse } else { error.into() })?;
         // Its handler, and that of its reply, run inside the call.
         for _ in 0..2 * usize::from(is_loopback) {
- find(runtime, id)?.endpoint.poll();
-}
+            find(runtime, id)?.endpoint.poll();
+        }
         Ok(())
     })
 }
@@ -80,7 +82,8 @@ extern "C" fn amring_am2_request(id: Id, to: u32, description: &Description<'_>,
 #[unsafe(no_mangle)]
 extern "C" fn amring_am2_reply(token: Option<&mut Token<'_>>, description: &Description<'_>) -> c_int {
     let replied = description.check().and_then(|()| {
-        let request = open(token)?.request.take().ok_or(resource("only a request has a reply, and only one"))?;
+        let request =
+            open(token)?.request.take().ok_or(resource("only a request has a reply, and only one"))?;
         Ok(request.reply(description.message())?)
     });
     conclude(description.call, replied)

@@ -28,7 +28,8 @@ static mut AMUDP_SPMDkillmyprocess: unsafe extern "C" fn(c_int) = {
 
 /// Rank 0's choice of a job id, and its environment.
 fn share(endpoint: &mut Endpoint) -> Result<(u64, Vec<u8>), Error> {
-    let entries = std::env::vars_os().map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat());
+    let entries =
+        std::env::vars_os().map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat());
     let mut environment: Vec<u8> = entries.flatten().collect();
     let mut head = [RandomState::new().hash_one(()), environment.len() as u64];
     endpoint.run(Team::WORLD, Collective::broadcast(0, &mut head))?;
@@ -52,10 +53,12 @@ fn run(call: Call, collective: Collective<'static>) -> Outcome {
         let done = runtime.job.counter()?;
         runtime.job.try_start(Team::WORLD, collective, done)?;
         let mut ended = None;
-        Bundle::<_, &mut Endpoint>::new(members(runtime, spmd.bundle, true).collect::<Vec<_>>()).wait_until(|members| {
-            ended = members[0].test(done);
-            ended.is_some()
-        })?;
+        Bundle::<_, &mut Endpoint>::new(members(runtime, spmd.bundle, true).collect::<Vec<_>>()).wait_until(
+            |members| {
+                ended = members[0].test(done);
+                ended.is_some()
+            },
+        )?;
         runtime.job.free_counter(done)?;
         Ok(ended.unwrap_or(Ok(()))?)
     })

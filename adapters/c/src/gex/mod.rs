@@ -17,8 +17,8 @@ mod team;
 mod topology;
 
 pub use barrier::Barrier;
-pub use event::Events;
 pub use client::is_initialised;
+pub use event::Events;
 pub use handler::registered_indices;
 
 use std::ffi::c_int;
