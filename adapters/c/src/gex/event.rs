@@ -232,7 +232,7 @@ fn sweep(call: Call, handles: &mut [Handle], all: bool) -> bool {
             }
         }
     }
-    ended.iter().for_each(|handle| handle.wait(call));
+    ended.iter().filter(|handle| handle.is_root()).for_each(|handle| handle.wait(call));
     ended.len() == before || (!all && !ended.is_empty())
 }
 
