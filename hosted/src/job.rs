@@ -3,7 +3,7 @@
 use crate::StartError;
 use crate::diagnostic::{report, warn};
 use crate::factory::Factory;
-use crate::mesh::{Mesh, Port};
+use crate::mesh::{Mesh, Port, decline};
 use crate::pmi;
 use crate::settings::Settings;
 use amring_core::{CollectiveConfig, Endpoint, Error, Rank};
@@ -51,7 +51,7 @@ impl Job {
     /// Joins the job of the launcher that started this process, with the environment's settings, and
     /// returns once every rank has. Without a launcher, the job has one rank.
     pub fn join() -> Result<Self, StartError> {
-        let (settings, warnings) = Settings::from_environment()?;
+        let (settings, warnings) = Settings::from_environment().inspect_err(decline)?;
         let job = Self::join_with(&settings)?;
         warnings.iter().filter(|_| job.rank() == Rank(0)).for_each(|warning| warn(Rank(0), warning));
         Ok(job)

@@ -13,3 +13,4 @@ macro_rules! test {
     };
 }
 amring_conformance::for_each_case!(test);
+amring_conformance::for_each_endpoint_case!(test);

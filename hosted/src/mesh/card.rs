@@ -30,7 +30,7 @@ const PROTOCOL_VERSION: u32 = 1;
 const CARD: &str = "amring-card";
 const JOB: &str = "amring-job";
 const ADDRESSES: &str = "amring-addresses";
-/// The first byte of rank 0's answer.
+/// The first byte of a rank's card, and of rank 0's answer. A refusal's reason follows as text.
 const AGREED: u8 = 1;
 const REFUSED: u8 = 0;
 
@@ -72,7 +72,7 @@ impl Card {
 
     /// The card of `rank`, and its terms.
     fn of(pmi: &mut dyn Pmi, rank: Rank) -> Result<(Self, String), StartError> {
-        let bytes = pmi.get(rank, CARD)?;
+        let bytes = get_agreed(pmi, rank, CARD)?;
         let (card, terms) = Self::read_from_prefix(&bytes).map_err(|_| another_version(rank))?;
         Ok((card, String::from_utf8_lossy(terms).into()))
     }
@@ -82,8 +82,48 @@ fn another_version(rank: Rank) -> StartError {
     StartError::new(format!("rank {rank} runs another version of amring"))
 }
 
+fn put_outcome(pmi: &mut dyn Pmi, key: &str, outcome: Result<Vec<u8>, StartError>) -> Result<(), StartError> {
+    match outcome {
+        Ok(value) => pmi.put(key, &[&[AGREED], &value[..]].concat()),
+        Err(why) => pmi.put(key, &[&[REFUSED], why.to_string().as_bytes()].concat()),
+    }
+}
+
+fn get_agreed(pmi: &mut dyn Pmi, rank: Rank, key: &str) -> Result<Vec<u8>, StartError> {
+    match pmi.get(rank, key)?.split_first() {
+        Some((&AGREED, value)) => Ok(value.into()),
+        Some((&REFUSED, why)) => Err(StartError::new(String::from_utf8_lossy(why))),
+        _ => Err(another_version(rank)),
+    }
+}
+
+/// The first two steps. A rank that cannot join takes them too, to say why: Slurm would leave the others in
+/// the barrier for ever.
+fn meet(pmi: &mut dyn Pmi, card: Result<Vec<u8>, &StartError>) -> Result<(), StartError> {
+    let rank = pmi.rank();
+    put_outcome(
+        pmi,
+        CARD,
+        card.map_err(|why| StartError::new(format!("rank {rank} could not join: {why}"))),
+    )?;
+    pmi.barrier()?;
+    if rank == Rank(0) {
+        let census = take_census(pmi);
+        put_outcome(pmi, JOB, census)?;
+    }
+    pmi.barrier()
+}
+
+/// Tells the other ranks why this one does not join.
+pub(crate) fn decline(why: &StartError) {
+    if let Ok(Some(mut pmi)) = crate::pmi::connect() {
+        let _ = meet(&mut *pmi, Err(why));
+    }
+}
+
 /// Rank 0's part. Who is on its own host it finds by connecting; the others are grouped by their cards.
-fn take_census(pmi: &mut dyn Pmi, ours: &Card, terms: &str) -> Result<Vec<u8>, StartError> {
+fn take_census(pmi: &mut dyn Pmi) -> Result<Vec<u8>, StartError> {
+    let (ours, terms) = Card::of(pmi, Rank(0))?;
     let (mut kernels, mut hosts) = (HashMap::from([(ours.kernel, 0)]), HashMap::from([(ours.host, 0)]));
     let mut seats = vec![Seat { kernel: 0, host: 0, has_shm: ours.has_shm as u32 }];
     for rank in (1..pmi.size()).map(Rank) {
@@ -103,17 +143,11 @@ fn take_census(pmi: &mut dyn Pmi, ours: &Card, terms: &str) -> Result<Vec<u8>, S
         seats.push(Seat { kernel, host, has_shm: card.has_shm as u32 });
     }
     let key: Key = random().doing("get random bytes")?;
-    Ok([&[AGREED][..], &key, runs(&seats).as_bytes()].concat())
+    Ok([&key, runs(&seats).as_bytes()].concat())
 }
 
 fn read_census(pmi: &mut dyn Pmi, choice: TransportChoice) -> Result<(Key, Roster), StartError> {
-    let answer = pmi.get(Rank(0), JOB)?;
-    let census = match answer.split_first() {
-        Some((&REFUSED, why)) => return Err(StartError::new(String::from_utf8_lossy(why))),
-        Some((&AGREED, census)) => census.split_first_chunk(),
-        _ => None,
-    };
-    let read = census.and_then(|(key, runs)| {
+    let read = get_agreed(pmi, Rank(0), JOB)?.split_first_chunk().and_then(|(key, runs)| {
         let runs = runs.chunks(size_of::<Run>()).map(|run| Run::read_from_bytes(run).ok());
         Some((*key, Roster::new(pmi.rank(), pmi.size(), runs.collect::<Option<_>>()?, choice)?))
     });
@@ -141,18 +175,14 @@ pub(super) struct Contacts {
 impl Contacts {
     /// Also returns this rank's listeners. Where the job cannot be, every rank gets the same error.
     pub fn exchange(pmi: &mut dyn Pmi, settings: &Settings) -> Result<(Self, Vec<OwnedFd>), StartError> {
-        let interfaces = Interfaces::find(settings.interfaces.as_deref())?;
-        let (card, terms) =
-            (Card::new(&interfaces)?, format!("protocol={PROTOCOL_VERSION} {}", settings.agreement()));
-        let mut listeners = vec![listen_locally(&card.socket_name())?];
-        pmi.put(CARD, &[card.as_bytes(), terms.as_bytes()].concat())?;
-        pmi.barrier()?;
-        if pmi.rank() == Rank(0) {
-            let refusal = |why: StartError| [&[REFUSED], why.to_string().as_bytes()].concat();
-            let answer = take_census(pmi, &card, &terms).unwrap_or_else(refusal);
-            pmi.put(JOB, &answer)?;
-        }
-        pmi.barrier()?;
+        let prepared = Interfaces::find(settings.interfaces.as_deref()).and_then(|interfaces| {
+            let card = Card::new(&interfaces)?;
+            Ok((card, interfaces, vec![listen_locally(&card.socket_name())?]))
+        });
+        let terms = format!("protocol={PROTOCOL_VERSION} {}", settings.agreement());
+        let met = meet(pmi, prepared.as_ref().map(|(card, ..)| [card.as_bytes(), terms.as_bytes()].concat()));
+        let (_, interfaces, mut listeners) = prepared?;
+        met?;
         let (key, roster) = read_census(pmi, settings.transport)?;
         if let (Some(rank), TransportChoice::Shm) = (roster.far_rank(), settings.transport) {
             return Err(StartError::new(format!(

@@ -32,7 +32,13 @@ fn local_socket(name: &str) -> Result<(OwnedFd, SocketAddrUnix), Errno> {
 
 fn tcp_socket(address: IpAddr) -> Result<OwnedFd, Errno> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-    net::socket_with(family, SocketType::STREAM, FLAGS, None)
+    let socket = net::socket_with(family, SocketType::STREAM, FLAGS, None)?;
+    // Loopback has no congestion, and an algorithm that paces, as BBR does, only slows it down. Pacing
+    // outlasts a change after connecting. Anyone may choose Reno; on a real network the host's choice stands.
+    if address.is_loopback() {
+        let _ = sockopt::set_tcp_congestion(&socket, "reno");
+    }
+    Ok(socket)
 }
 
 /// Sets a TCP socket up for short messages, and has the kernel end its connection once the other host has

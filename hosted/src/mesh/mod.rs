@@ -24,6 +24,7 @@ mod roster;
 mod service;
 mod switchboard;
 
+pub(crate) use card::decline;
 pub(crate) use mailbox::Mailbox;
 pub(crate) use note::{Note, Topic};
 pub(crate) use port::Port;

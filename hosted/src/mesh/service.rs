@@ -1,30 +1,28 @@
 //! The service thread. It runs no handlers and takes no signals.
 
+mod calls;
+mod ending;
+
 use super::Mailbox;
 use super::card::Contacts;
-use super::connection::{Address, Connection, Received};
-use super::greeter::{self, Greeter, Outcome, RETRY};
+use super::connection::{Connection, Received};
+use super::greeter::{self, Greeter, RETRY};
 use super::greeting::Purpose;
 use super::note::{Note, Topic};
 use super::switchboard::{Switchboard, lock};
 use crate::diagnostic::report;
 use crate::error::StartError;
-use crate::network::linger;
-use crate::pmi::{ABORT_KEY, Pmi, follow_launcher};
-use crate::system::{exit_now, flush_output};
+use crate::pmi::{Pmi, follow_launcher};
 use crate::waiter::Waiter;
 use amring_core::{Name, Rank};
 use rustix::io::Errno;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 pub(super) const AGENTS: u64 = Waiter::WAKER - 1;
 const LAUNCHER: u64 = Waiter::WAKER - 2;
-
-/// How long peers get to take an abort before the launcher is asked to kill them.
-const ABORT_GRACE: Duration = Duration::from_secs(3);
 
 pub(super) enum Command {
     Send(Rank, Note),
@@ -175,65 +173,6 @@ impl Service {
         self.connections.values_mut().for_each(|(_, connection)| connection.send(note.clone()));
     }
 
-    /// A stream goes the way of the control connection where it can, since that is watched for silence.
-    fn call(&mut self, purpose: Purpose) -> Result<(), StartError> {
-        let rank = purpose.called.rank;
-        if !self.is_gone(rank) {
-            let mut addresses = self.contacts.addresses(&mut *self.pmi, rank, purpose.is_stream != 0)?;
-            let proven = self.connection(rank).and_then(|connection| connection.path).map(|path| path.remote);
-            addresses.sort_by_key(
-                |address| !matches!(address, Address::Tcp(address) if Some(address.ip()) == proven),
-            );
-            self.greeter.call(purpose, addresses);
-        }
-        Ok(())
-    }
-
-    fn take_outcomes(&mut self) -> Result<(), StartError> {
-        while let Some(outcome) = self.greeter.outcomes.pop_front() {
-            match outcome {
-                Outcome::Open { purpose: Purpose { caller, called, is_stream }, is_ours, connection } => {
-                    let (ours, theirs) = if is_ours { (caller, called) } else { (called, caller) };
-                    match is_stream {
-                        _ if self.lost.contains(&theirs.rank) => {}
-                        0 => self.open(theirs.rank, connection)?,
-                        _ => lock(&self.switchboard).connect(
-                            ours.endpoint,
-                            theirs,
-                            connection.into_stream(),
-                        )?,
-                    }
-                }
-                Outcome::Failed(purpose, failures) => self.give_up(purpose, &failures),
-            }
-        }
-        Ok(())
-    }
-
-    fn open(&mut self, rank: Rank, mut connection: Box<Connection>) -> Result<(), StartError> {
-        let news = self.lost.iter().map(|lost| Note::new(Topic::Lost, lost));
-        let abort = self.abort.map(|(status, _)| Note::new(Topic::Abort, &status));
-        let waiting = self.waiting.remove(&rank).unwrap_or_default();
-        news.chain(abort).chain(waiting).for_each(|note| connection.send(note));
-        self.next_token += 1;
-        self.desk.waiter.add(&connection, self.next_token)?;
-        self.connections.insert(self.next_token, (rank, connection));
-        self.open.entry(rank).or_insert(self.next_token);
-        Ok(())
-    }
-
-    /// A call has failed. That is no loss if the rank called us meanwhile, or may simply have finished.
-    fn give_up(&mut self, purpose: Purpose, failures: &[String]) {
-        let rank = purpose.called.rank;
-        let is_needed = purpose.is_stream != 0
-            || (self.waiting.remove(&rank).is_some() && !self.desk.is_leaving.load(Ordering::SeqCst));
-        if is_needed {
-            let why = (!failures.is_empty())
-                .then(|| format!("cannot reach rank {rank} at {}", failures.join(", or at ")));
-            self.lose_because(rank, why);
-        }
-    }
-
     fn read(&mut self, token: u64) -> Result<(), StartError> {
         while let Some(&mut (rank, ref mut connection)) = self.connections.get_mut(&token) {
             match connection.receive(true)? {
@@ -298,52 +237,6 @@ impl Service {
         if self.abort.is_none() {
             self.tell_everyone(&Note::new(Topic::Lost, &rank));
             lock(&self.switchboard).lose(rank);
-        }
-    }
-
-    fn originate_abort(&mut self, status: u8) {
-        if self.abort.is_none() {
-            let _ = self.pmi.put(ABORT_KEY, &[status]);
-        }
-        self.spread_abort(status);
-    }
-
-    fn spread_abort(&mut self, status: u8) {
-        if self.abort.is_none() {
-            self.abort = Some((status, Instant::now() + ABORT_GRACE));
-            self.tell_everyone(&Note::new(Topic::Abort, &status));
-        }
-    }
-
-    /// Ends the process once each peer has passed the abort back, and so has passed it on.
-    fn end_if_aborted(&mut self, flushed: bool) {
-        let Some((status, deadline)) = self.abort else { return };
-        let heard = flushed && self.open.keys().all(|&rank| self.is_gone(rank));
-        if heard || Instant::now() >= deadline {
-            crate::control::run_abort_hook(status);
-            flush_output();
-            // After a loss, the connections may not join the whole job.
-            if !heard || !self.lost.is_empty() || self.pmi.finalize().is_err() {
-                self.pmi.abort(status);
-            }
-            exit_now(status);
-        }
-    }
-
-    fn finish(&mut self, goodbye: bool, finalize: bool) {
-        let open = std::mem::take(&mut self.connections).into_values().map(|(_, connection)| connection);
-        let mut connections: Vec<_> = open.chain(self.greeter.half_open()).collect();
-        if goodbye {
-            connections.iter_mut().for_each(|connection| connection.send(Note::new(Topic::Goodbye, &())));
-        }
-        linger(ABORT_GRACE, || {
-            connections.retain_mut(
-                |connection| if goodbye { !connection.is_finished() } else { !connection.flush() },
-            );
-            connections.is_empty()
-        });
-        if let Some(error) = finalize.then(|| self.pmi.finalize()).and_then(Result::err) {
-            report(self.pmi.rank(), error);
         }
     }
 }

@@ -3,7 +3,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `outbox`, `pace` | Where frames are built, and when they leave |
-//! | `router` | Giving each peer to the driver that reaches it |
+//! | `router`, `throttle` | Giving each peer to the driver that reaches it, at little cost to the others |
 //! | `interfaces` | The addresses that this host offers to others |
 //! | `system` | Buffers, and moving spans through sockets |
 
@@ -12,6 +12,7 @@ mod outbox;
 mod pace;
 mod router;
 pub(crate) mod system;
+mod throttle;
 
 pub(crate) use interfaces::Interfaces;
 pub(crate) use outbox::Outbox;

@@ -1,62 +1,11 @@
 //! Two drivers as one: each peer belongs to the near one or to the far one. Either may be a router itself.
-//!
-//! A poll of the far driver is a system call, which takes as long as a whole round trip through shared
-//! memory. So while the far peers are quiet, and there are near ones, it is polled by the clock.
 
+use super::throttle::Throttle;
 use crate::mesh::Port;
 use amring_core::driver::{
     Batch, Consumed, Event, Lane, Mapping, Meters, Offload, RegionId, Transfer, Transport, Window,
 };
 use amring_core::{Capabilities, Error, Name, Peer, Span};
-use std::time::{Duration, Instant};
-
-/// How long after its last use the far driver is polled in every round.
-const EAGER_FOR: Duration = Duration::from_micros(100);
-/// How often it is polled after that.
-const QUIET_PERIOD: Duration = Duration::from_micros(10);
-/// The rounds between looks at the clock, while they follow each other closely.
-const ROUNDS_PER_LOOK: u32 = 16;
-
-/// Decides which rounds include the far driver.
-struct Throttle {
-    rounds_to_skip: u32,
-    was_used: bool,
-    used_at: Instant,
-    polled_at: Instant,
-    looked_at: Instant,
-}
-
-impl Throttle {
-    #[inline]
-    fn is_due(&mut self) -> bool {
-        if self.rounds_to_skip > 0 {
-            self.rounds_to_skip -= 1;
-            return false;
-        }
-        self.look()
-    }
-
-    #[inline(never)]
-    fn look(&mut self) -> bool {
-        let now = Instant::now();
-        if std::mem::take(&mut self.was_used) {
-            self.used_at = now;
-        }
-        let is_seldom = now - std::mem::replace(&mut self.looked_at, now) >= QUIET_PERIOD;
-        if !is_seldom && now - self.used_at >= EAGER_FOR {
-            self.rounds_to_skip = ROUNDS_PER_LOOK;
-            if now - self.polled_at < QUIET_PERIOD {
-                return false;
-            }
-        }
-        self.polled_at = now;
-        true
-    }
-
-    fn hurry(&mut self) {
-        (self.rounds_to_skip, self.was_used) = (0, true);
-    }
-}
 
 pub(crate) struct Router<Near, Far> {
     near: Near,
@@ -68,7 +17,7 @@ pub(crate) struct Router<Near, Far> {
     /// By peer, once known.
     routes: Vec<Option<bool>>,
     is_near: fn(&Port, Name) -> bool,
-    /// What the near driver's frames are from, if it has only one peer and does not know its number.
+    /// Whom the near driver's frames are from, if it has only one peer and does not know its number.
     only_near_peer: Option<Peer>,
     port: Port,
 }
@@ -76,14 +25,11 @@ pub(crate) struct Router<Near, Far> {
 impl<Near: Transport, Far: Transport> Router<Near, Far> {
     /// `near` reaches the ranks that share memory with this one.
     pub fn by_memory(port: Port, near: Near, far: Far) -> Self {
-        let now = Instant::now();
-        let throttle =
-            Throttle { rounds_to_skip: 0, was_used: false, used_at: now, polled_at: now, looked_at: now };
         Self {
             near,
             far,
             is_far_turn: false,
-            throttle: port.roster().shares_memory_with_others().then_some(throttle),
+            throttle: port.roster().shares_memory_with_others().then(Throttle::new),
             routes: vec![None; port.peers_max() as usize],
             is_near: |port, name| port.roster().shares_memory(name.rank),
             only_near_peer: None,
@@ -111,21 +57,14 @@ impl<Near: Transport, Far: Transport> Router<Near, Far> {
         &mut self.far
     }
 
-    #[inline]
-    fn receive_near(&mut self) -> Option<Event> {
-        loop {
-            match self.near.receive()? {
-                Event::Frames(batch) => {
-                    return Some(Event::Frames(Batch {
-                        peer: self.only_near_peer.unwrap_or(batch.peer),
-                        ..batch
-                    }));
-                }
-                // Both drivers hear of every loss. The peer's own reports it, after the last frames.
-                Event::Lost(peer) if !self.is_near(peer) => {}
-                event => return Some(event),
-            }
+    /// Both drivers hear of every loss. The peer's own reports it, after the last frames.
+    #[cold]
+    fn receive_loss(&mut self, peer: Peer) -> Option<Event> {
+        let mut event = Some(Event::Lost(peer));
+        while matches!(event, Some(Event::Lost(peer)) if !self.is_near(peer)) {
+            event = self.near.receive();
         }
+        event.or_else(|| self.receive_far())
     }
 
     #[inline(never)]
@@ -182,15 +121,17 @@ unsafe impl<Near: Transport, Far: Transport> Transport for Router<Near, Far> {
 
     #[inline]
     fn receive(&mut self) -> Option<Event> {
-        if !self.is_far_turn {
-            if let Some(event) = self.receive_near() {
-                return Some(event);
-            }
-            if self.throttle.as_mut().is_some_and(|throttle| !throttle.is_due()) {
-                return None;
-            }
+        if self.is_far_turn {
+            return self.receive_far();
         }
-        self.receive_far()
+        match self.near.receive() {
+            Some(Event::Frames(batch)) if self.only_near_peer.is_some() => {
+                self.only_near_peer.map(|peer| Event::Frames(Batch { peer, ..batch }))
+            }
+            Some(Event::Lost(peer)) => self.receive_loss(peer),
+            None if self.throttle.as_mut().is_none_or(Throttle::is_due) => self.receive_far(),
+            event => event,
+        }
     }
 
     fn release(&mut self, batch: &Batch, consumed: Consumed) {

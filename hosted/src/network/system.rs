@@ -119,3 +119,12 @@ pub(crate) fn retransmit_sooner(socket: impl AsFd) {
     // SAFETY: the option is one `int`.
     unsafe { libc::setsockopt(socket, libc::IPPROTO_TCP, TCP_RTO_MIN_US as libc::c_int, value, len) };
 }
+
+/// A number that changes every few milliseconds, and takes a fraction of the time of the clock to read.
+#[inline]
+pub(crate) fn coarse_time() -> libc::c_long {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: it writes one `timespec`.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut time) };
+    time.tv_nsec
+}

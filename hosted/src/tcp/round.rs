@@ -1,0 +1,142 @@
+//! A round of the endpoint's polling: taking news, visiting the connections that have something, and
+//! reporting losses.
+
+use super::agent::{self, News};
+use super::{Connection, Slot, Tcp};
+use amring_core::Peer;
+use amring_core::driver::{Event, Transport};
+use std::time::Instant;
+
+/// The most rounds for which a lost peer's last frames are still offered.
+const LAST_ROUNDS: u32 = 4096;
+
+impl Tcp {
+    pub(super) fn next_event(&mut self) -> Option<Event> {
+        if !std::mem::replace(&mut self.is_in_round, true) {
+            self.begin_round();
+        }
+        while let Some(&peer) = self.visited.last() {
+            let connection = self.slots[peer.index()].connection();
+            match connection.map(|connection| connection.receiver.next(&connection.link, &self.shared)) {
+                Some(Ok(Some(event))) => return Some(event),
+                Some(Err(_)) => self.refuse(peer),
+                _ => self.end_visit(peer),
+            }
+            self.visited.pop();
+        }
+        let loss = if self.dying.is_empty() { None } else { self.bury() };
+        self.is_in_round = loss.is_some();
+        loss
+    }
+
+    /// Leaves the visits that remain to the next round.
+    pub(super) fn abandon_round(&mut self) {
+        while let Some(peer) = self.visited.pop() {
+            self.end_visit(peer);
+            self.left_over.extend((!self.left_over.contains(&peer)).then_some(peer));
+        }
+        self.is_in_round = false;
+    }
+
+    #[cold]
+    fn take_news(&mut self) {
+        for news in self.news.take() {
+            match news {
+                News::Connected(peer, link, receiver) => match &mut self.slots[peer.index()] {
+                    slot @ (Slot::Unknown | Slot::Asked) => {
+                        let connection = Connection {
+                            link,
+                            receiver,
+                            is_visited: false,
+                            is_unwritten: false,
+                            is_watched: true,
+                        };
+                        *slot = Slot::Connected(Box::new(connection));
+                        self.watch.count();
+                    }
+                    _ => self.shared.port.waiter.remove(&receiver.socket),
+                },
+                News::Lost(peer) => self.dying.push((peer, LAST_ROUNDS)),
+            }
+        }
+    }
+
+    fn begin_round(&mut self) {
+        if self.news.has_mail() {
+            self.take_news();
+        }
+        self.write_held(false);
+        let mut visit = |peer: Peer, may_read| {
+            if let Some(connection) = self.slots.get_mut(peer.index()).and_then(Slot::connection)
+                && !std::mem::replace(&mut connection.is_visited, true)
+            {
+                connection.receiver.begin_round(may_read && connection.is_watched);
+                self.visited.push(peer);
+            }
+        };
+        self.watch.look(|peer| visit(peer, true));
+        self.dying.iter().for_each(|&(peer, _)| visit(peer, true));
+        self.left_over.drain(..).for_each(|peer| visit(peer, false));
+    }
+
+    /// Acts on what the visit to a peer has shown.
+    fn end_visit(&mut self, peer: Peer) {
+        let Some(connection) = self.slots[peer.index()].connection() else { return };
+        let signs = std::mem::take(&mut connection.receiver.signs);
+        connection.is_visited = false;
+        self.left_over.extend(connection.receiver.has_frames().then_some(peer));
+        if !signs.has_moved {
+            self.dying.iter_mut().filter(|(dying, _)| *dying == peer).for_each(|(_, rounds)| *rounds = 0);
+        } else if connection.is_watched {
+            self.watch.credit(peer, &connection.receiver.socket);
+        }
+        if signs.has_moved && connection.receiver.expects_bulk {
+            self.moved_bulk_at = Some(Instant::now());
+        }
+        // Whether that is a death, an endpoint's end or a fault of the network is for the mesh to find.
+        if signs.has_ended && std::mem::take(&mut connection.is_watched) {
+            self.watch.remove(peer, &connection.receiver.socket);
+            connection.link.lock().sender.close();
+            self.shared.port.send(peer, agent::ended());
+        }
+        if signs.owes {
+            self.write(peer, |link, shared| (!link.pump(&mut link.lock(), shared), ()));
+        }
+    }
+
+    /// Gives a loss whose time has come.
+    #[cold]
+    fn bury(&mut self) -> Option<Event> {
+        let is_due = |(peer, rounds): &mut (Peer, u32)| {
+            *rounds = rounds.saturating_sub(1);
+            *rounds == 0 || self.slots[peer.index()].connection().is_none()
+        };
+        let index = self.dying.iter_mut().position(is_due)?;
+        let (peer, _) = self.dying.remove(index);
+        self.disconnect(peer);
+        Some(Event::Lost(peer))
+    }
+
+    pub(super) fn disconnect(&mut self, peer: Peer) {
+        let slot = &mut self.slots[peer.index()];
+        let link = match std::mem::replace(slot, Slot::Unknown) {
+            Slot::Connected(connection) => {
+                if connection.is_watched {
+                    self.watch.remove(peer, &connection.receiver.socket);
+                }
+                connection.link.lock().sender.close();
+                Some(connection.link)
+            }
+            Slot::Lost { _link } => _link,
+            Slot::Unknown | Slot::Asked => None,
+        };
+        *slot = Slot::Lost { _link: link };
+    }
+
+    /// The peer's stream is not made of chunks.
+    #[cold]
+    pub(super) fn refuse(&mut self, peer: Peer) {
+        self.cut_off(peer);
+        self.dying.push((peer, 0));
+    }
+}
