@@ -6,7 +6,7 @@ use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, fstat,
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
-use std::alloc::{GlobalAlloc, Layout, System};
+use std::alloc::{GlobalAlloc, Layout};
 use std::io::{self, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
@@ -26,22 +26,22 @@ pub(crate) fn keep_memory() {
 /// Where endpoints' storage comes from.
 pub(crate) struct Heap;
 
-// SAFETY: it is the system's allocator, and not freeing is always sound.
+// SAFETY: it is the program's allocator, and not freeing is always sound.
 unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
+        unsafe { std::alloc::alloc(layout) }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise.
-        unsafe { System.alloc_zeroed(layout) }
+        unsafe { std::alloc::alloc_zeroed(layout) }
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
         if !KEEPS_MEMORY.load(Relaxed) {
             // SAFETY: the caller's promise.
-            unsafe { System.dealloc(memory, layout) }
+            unsafe { std::alloc::dealloc(memory, layout) }
         }
     }
 }

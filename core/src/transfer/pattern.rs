@@ -71,7 +71,8 @@ impl Pattern {
             return total;
         }
         let sound = self.stride >= self.block && total.is_multiple_of(self.block);
-        let extent = (total / self.block - 1).saturating_mul(self.stride).saturating_add(self.block);
+        let extent =
+            (total / self.block).saturating_sub(1).saturating_mul(self.stride).saturating_add(self.block);
         if sound { extent } else { u64::MAX }
     }
 
