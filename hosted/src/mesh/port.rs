@@ -164,6 +164,11 @@ impl Port {
         added.doing("watch a socket")
     }
 
+    /// Undoes [`tick_when`](Self::tick_when), which slows the socket even after it has fired.
+    pub fn cancel_tick(&self, socket: impl AsFd) {
+        self.desk.iter().for_each(|desk| desk.waiter.remove(&socket));
+    }
+
     /// Connects to `rank`, so that its death is noticed.
     pub fn watch(&self, rank: Rank) {
         self.command(Command::Watch(rank));

@@ -92,6 +92,9 @@ impl Agent for UdpAgent {
         let deadline = hub.pump_active(now, |_, link| link.pace.tick());
         hub.tick_period = hub.wanted_period.take();
         if hub.tick_period.is_some() {
+            if std::mem::take(&mut self.is_watching) {
+                self.port.cancel_tick(&*hub.socket);
+            }
             return hub.tick_period;
         }
         self.is_watching = self.port.tick_when(&*hub.socket, EventFlags::IN).is_ok();
