@@ -10,7 +10,9 @@ use tokio::io::{Interest, unix::AsyncFd};
 /// Drives the endpoint from tokio's event loop. It ends only with an error.
 async fn drive(shared: &SharedEndpoint<Job>) -> std::io::Result<()> {
     let driver = shared.driver().ok_or(std::io::ErrorKind::ResourceBusy)?;
-    let mut driver = AsyncFd::with_interest(driver, Interest::READABLE)?;
+    #[allow(unsafe_code)]
+    // SAFETY: a driver's descriptor stays open, and the same, for as long as the driver exists.
+    let mut driver = unsafe { AsyncFd::register_with_interest(driver, Interest::READABLE) }?;
     loop {
         match driver.get_mut().step() {
             Armed::Busy => tokio::task::yield_now().await,

@@ -44,7 +44,7 @@ fn allocates_nothing(direct: &str) {
         // The first round connects, and sleeps once on the peer.
         for count in &mut counts {
             let before = ALLOCATIONS.get();
-            for len in [0, 8, 100, 4096, 65_000].repeat(100) {
+            for len in [0, 8, 100, 4096, 65_000].into_iter().cycle().take(500) {
                 endpoint.request(next, echo.short(&()))?;
                 endpoint.request(next, echo.medium(&(), &bytes[..len]))?;
                 endpoint.request(next, echo.long(&(), &bytes[..16 * len], 0))?;
