@@ -44,9 +44,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     };
     let (is_short, burst, messages) =
         (shape == "short", burst.parse::<u64>()?.max(1), messages.parse::<u64>()?);
-    let mut endpoint = alone::with_variables(pvar::Config::LIBRARY_ONLY);
-    endpoint.start_trace(Nowhere([0; 256]))?;
-    endpoint.enable_trace(false);
+    let mut endpoint = alone::bare();
+    if cfg!(feature = "counters") {
+        endpoint.enable_variables(&pvar::Config::LIBRARY_ONLY)?;
+        endpoint.start_trace(Nowhere([0; 256]))?;
+        endpoint.enable_trace(false);
+    }
     let handled = endpoint.store(0)?;
     let short = endpoint.on_request(handled, |handled, _, one: &u64| *handled += one)?;
     let medium = endpoint

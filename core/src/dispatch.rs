@@ -69,10 +69,7 @@ impl Endpoint {
         let Batch { peer, lane, .. } = *batch;
         let mut delivery = Delivery { peer, lane, frame: Frame::EMPTY, extent: None, tag: Tag::ALL };
         let (mut rest, mut pooled, mut stop) = (batch.frames, 0, None);
-        let budget = if self.shared.link.live(peer).is_ok() { budget } else { 0 };
-        if budget > 0 {
-            self.shared.link.receiving(peer);
-        }
+        let budget = if self.shared.link.receiving(peer, lane) { budget } else { 0 };
         let mut left = budget;
         while left > 0 {
             let step = match batch.read(rest, &mut delivery.frame) {

@@ -8,6 +8,7 @@ mod traffic;
 
 pub use memory::Meter;
 pub(crate) use memory::{Gated, Word, Words};
+use traffic::Arrivals;
 pub(crate) use traffic::Tally;
 
 use crate::endpoint::Shared;
@@ -32,7 +33,7 @@ pub struct Meters {
 
 pub(crate) struct Observer {
     /// The row of the peer whose frames are being handled. Null until there has been any traffic.
-    receiving: Tally,
+    arrivals: Arrivals,
     pub counts: Words<COUNTS>,
     /// Whether there is a trace, and it is enabled.
     pub tracing: bool,
@@ -46,7 +47,7 @@ impl Observer {
     #[inline(always)]
     pub fn blank() -> Self {
         let (counts, own) = (Words::NONE, Owned::default());
-        Self { receiving: Tally::NONE, counts, tracing: false, trace: None, variables: None, own }
+        Self { arrivals: Words::NONE, counts, tracing: false, trace: None, variables: None, own }
     }
 
     #[inline]
@@ -76,7 +77,7 @@ impl Observer {
     }
 
     pub fn has_seen_traffic(&self) -> bool {
-        !self.receiving.is_none()
+        !self.arrivals.is_none()
     }
 
     /// One more thing is in a queue.

@@ -9,10 +9,14 @@ use crate::rlog::{Direct, StateId, tag};
 use crate::token::Delivery;
 use crate::transport::Lane;
 use crate::{Cause, Endpoint, Peer};
+use core::sync::atomic::{Ordering, compiler_fence};
 use zerocopy::FromBytes;
 
 /// One peer's row of counts.
 pub(crate) type Tally = Words<ROW_WORDS>;
+
+/// A row that starts a word later for the reply lane, so that the places of requests stand for replies.
+pub(crate) type Arrivals = Words<{ ROW_WORDS - 1 }>;
 
 /// A [`Kind`]'s number, and the bytes that count for it.
 type Entry = (usize, u64);
@@ -52,20 +56,25 @@ fn arriving(delivery: &Delivery<'_>) -> Entry {
     (message_kind(delivery.frame.header.type_code(), delivery.lane), bytes)
 }
 
-impl Tally {
+impl<const N: usize> Words<N> {
     #[inline(always)]
-    fn count(&self, direction: Direction, (kind, bytes): Entry) {
-        if !COUNTING {
-            return;
-        }
-        let [messages_at, bytes_at] = direction.columns();
-        self[messages_at + kind].add(1);
-        // A constant zero, as of a Short message, then leaves no instruction behind.
-        if direction == Direction::Received || bytes != 0 {
-            self[bytes_at + kind].add(bytes);
+    fn count_empty(self, direction: Direction, kind: usize) {
+        if COUNTING {
+            self[direction.columns()[0] + kind].add(1);
         }
     }
 
+    #[inline(always)]
+    fn count(self, direction: Direction, (kind, bytes): Entry) {
+        self.count_empty(direction, kind);
+        // A constant zero, as of a Short message, then leaves no instruction behind.
+        if COUNTING && (direction == Direction::Received || bytes != 0) {
+            self[direction.columns()[1] + kind].add(bytes);
+        }
+    }
+}
+
+impl Tally {
     /// A frame leaves by the fast path, through a window that [`Link::lending`] has seen.
     #[inline(always)]
     pub fn posted(&self, lane: Lane, head: Head<'_>, len: usize) {
@@ -90,8 +99,8 @@ impl Link {
         let tally = Tally::at(own.unwrap_or(rows));
         tally[NAME_AT].set(name.rank.0.into());
         tally[NAME_AT + 1].set(name.endpoint.into());
-        if self.observer.receiving.is_none() {
-            self.observer.receiving = tally;
+        if self.observer.arrivals.is_none() {
+            self.observer.arrivals = Words::at(&*tally);
         }
         self.peers[peer.index()].tally = tally;
         tally
@@ -107,24 +116,41 @@ impl Link {
         lent
     }
 
-    /// Frames from `peer`, which is in the table, are about to be handled.
+    /// Frames from `peer` are about to be handled, if it exists and lives.
     #[inline(always)]
-    pub fn receiving(&mut self, peer: Peer) {
-        self.observer.receiving = self.tally(peer);
+    pub fn receiving(&mut self, peer: Peer, lane: Lane) -> bool {
+        let is_live = self.peers.get(peer.index()).is_some_and(|state| !state.lost);
+        if COUNTING && is_live {
+            self.observer.arrivals = Words::at(&self.tally(peer)[lane as usize..]);
+        }
+        is_live
     }
 
     /// A frame is about to be published by a slow path.
     #[inline]
     pub fn publishing(&mut self, peer: Peer, lane: Lane, head: Head<'_>, len: usize) {
         if let Some(entry) = leaving(lane, head, len) {
-            self.pass_frame(self.peers[peer.index()].tally, peer, Direction::Sent, head.frame_type, entry);
+            self.pass_frame(peer, Direction::Sent, head.frame_type, entry);
         }
     }
 
-    /// A message goes to its handler by the fast path.
+    /// A message goes to its handler by the fast path. The loop around this has no register to spare, so
+    /// each kind has its own instructions, with constant places.
     #[inline(always)]
     pub fn delivering(&self, delivery: &Delivery<'_>) {
-        self.observer.receiving.count(Direction::Received, arriving(delivery));
+        let (arrivals, header) = (&self.observer.arrivals, delivery.frame.header);
+        if !COUNTING {
+            return;
+        }
+        if delivery.extent.is_some() {
+            arrivals.count(Direction::Received, (Kind::LongRequest as usize, arriving(delivery).1));
+        } else if header.first & Type::Medium as u32 == 0 {
+            arrivals.count_empty(Direction::Received, Kind::ShortRequest as usize);
+            // No instruction. It keeps the compiler from merging the branches, which costs more.
+            compiler_fence(Ordering::Release);
+        } else {
+            arrivals.count(Direction::Received, (Kind::MediumRequest as usize, header.payload_bytes.into()));
+        }
     }
 
     /// A frame has arrived that is not a Short or Medium message.
@@ -134,7 +160,7 @@ impl Link {
             && let Some(kind) = library_kind(frame_type)
         {
             let entry = (kind as usize, frame.payload.len() as u64);
-            self.pass_frame(self.observer.receiving, peer, Direction::Received, frame_type, entry);
+            self.pass_frame(peer, Direction::Received, frame_type, entry);
         }
     }
 
@@ -142,7 +168,7 @@ impl Link {
     pub fn refused(&mut self, delivery: &Delivery<'_>, cause: Cause, dropped: bool) {
         // For these two it has reached a handler, and was counted on the way.
         if !matches!(cause, Cause::WrongDirection | Cause::WrongArguments) {
-            self.pass(self.observer.receiving, delivery.peer, Direction::Received, arriving(delivery));
+            self.pass(delivery.peer, Direction::Received, arriving(delivery));
         }
         self.observer.word(Count::refused_messages).add(1);
         self.observer.word(Count::dropped_notices).add(dropped.into());
@@ -150,17 +176,18 @@ impl Link {
 
     /// Of a collective, only the data is drawn. Its opening may reach a rank that has not started its trace.
     #[inline(always)]
-    fn pass_frame(&mut self, tally: Tally, peer: Peer, direction: Direction, frame_type: Type, entry: Entry) {
+    fn pass_frame(&mut self, peer: Peer, direction: Direction, frame_type: Type, entry: Entry) {
         match frame_type {
-            Type::Exchange | Type::Ready => tally.count(direction, entry),
-            _ => self.pass(tally, peer, direction, entry),
+            Type::Exchange | Type::Ready => self.peers[peer.index()].tally.count(direction, entry),
+            _ => self.pass(peer, direction, entry),
         }
     }
 
     /// Counts a frame, and records its end of an arrow. The count numbers the arrow at both ends, so they
     /// pair up whatever either rank has left out of its trace.
     #[inline]
-    fn pass(&mut self, tally: Tally, peer: Peer, direction: Direction, (kind, bytes): Entry) {
+    fn pass(&mut self, peer: Peer, direction: Direction, (kind, bytes): Entry) {
+        let tally = self.peers[peer.index()].tally;
         tally.count(direction, (kind, bytes));
         if let Some(trace) = self.observer.recorder() {
             trace.frame(direction, peer, tag(kind, tally[direction.columns()[0] + kind].get()), bytes);
@@ -192,7 +219,7 @@ impl Endpoint {
             return Verdict::Refused(Cause::NoHandler);
         };
         let link = &mut self.shared.link;
-        link.pass(link.observer.receiving, delivery.peer, Direction::Received, arriving(delivery));
+        link.pass(delivery.peer, Direction::Received, arriving(delivery));
         let entered = link.observer.enter();
         let verdict = handler(&mut self.shared, delivery);
         self.shared.link.observer.leave(entered, || Some(StateId::handler(index)));
