@@ -21,6 +21,7 @@ macro_rules! with {
                 };
             }
             amring_conformance::for_each_case!(test);
+            amring_conformance::for_each_endpoint_case!(test);
         }
     };
 }

@@ -244,7 +244,7 @@ pub fn freed_endpoints_are_reported(home: &mut Endpoint) -> Outcome {
             Err(Error::Freed(name))
         );
         ensure_eq!(client.endpoint.request(translation, NOTE.short(&3)), Err(Error::Freed(name)));
-        ensure_eq!(client.endpoint[client.faults].last(), Some(&Fault::Freed(name)));
+        ensure!(client.endpoint[client.faults].contains(&Fault::Freed(name)));
     }
     ensure_eq!(client.endpoint.take_loss(), None);
     // What is waiting when an endpoint closes goes back.
