@@ -3,6 +3,7 @@
 use crate::record::Arrow;
 use crate::window::{nanoseconds, runs_backwards};
 use crate::{Error, Tally, Trace, Window};
+use amring_core::rlog::tag_name;
 use serde_json::Value;
 use std::collections::HashMap;
 use std::fmt;
@@ -48,8 +49,10 @@ impl<W: Write> Json<W> {
     /// A flow joins two slices and cannot run backwards, so each end gets an empty slice, and the earlier leads.
     fn arrow(&mut self, id: u64, arrow: &Arrow, times: [i64; 2]) -> io::Result<()> {
         let Arrow { source, destination, tag, bytes, .. } = *arrow;
-        let (mut ends, mut name) =
-            ([("send", source, destination), ("receive", destination, source)], "message");
+        let (mut ends, mut name) = (
+            [("send", source, destination), ("receive", destination, source)],
+            tag_name(tag).unwrap_or("message"),
+        );
         if runs_backwards(arrow) {
             ends.reverse();
             name = "message received before it was sent";

@@ -9,6 +9,7 @@ mod totals;
 use crate::survey::Level;
 use crate::window::runs_backwards;
 use crate::{Error, Tally, Trace, Window};
+use amring_core::rlog::tag_name;
 use serde_json::{Value, json};
 use series::{Grouping, Series};
 use std::collections::BTreeMap;
@@ -52,7 +53,7 @@ impl Trace {
             summary["warnings"] = self.warnings().iter().map(ToString::to_string).collect();
             summary["levels"] = json!(timeline.levels.keys().collect::<Vec<_>>());
             summary["thinned"] = (records > RECORDS_MAX).into();
-            summary["tags"] = json!({ "lowBits": TAG_LOW_BITS });
+            summary["tags"] = json!({ "lowBits": TAG_LOW_BITS, "names": tag_names() });
             write_page(&mut BufWriter::new(file), &summary, timeline, grouping)?;
             Ok(totals.tally)
         })
@@ -89,6 +90,11 @@ impl Trace {
         })?;
         Ok(Timeline { levels, arrows })
     }
+}
+
+/// The kinds of the library's own arrows, by their tags' high bits.
+fn tag_names() -> BTreeMap<i32, &'static str> {
+    (i32::MIN >> TAG_LOW_BITS..0).filter_map(|high| Some((high, tag_name(high << TAG_LOW_BITS)?))).collect()
 }
 
 fn write_page(

@@ -103,3 +103,11 @@ fn traffic_goes_from_row_to_column_and_a_large_job_shares_rows() {
         (&json!(2), &json!([2, 198 + 199]))
     );
 }
+
+#[test]
+fn the_librarys_own_arrows_are_named() {
+    let tag = i32::MIN | 1 << 27 | 5;
+    let folder = Folder::with(&[Log::new(0).send(0, tag, 8, 1.0).receive(0, tag, 2.0).end()]);
+    assert_eq!(exported(&folder, Window::ALL)[1][4], "short reply");
+    assert_eq!(summary(&folder, &folder.trace(), Window::ALL)["tags"]["names"]["-15"], "short reply");
+}

@@ -23,10 +23,10 @@ class Controls {
     const [first, last] = summary.times;
     Object.assign(this, { timeline, summary, whole: { from: first, to: Math.max(last, first + SPAN_MIN) } });
     timeline.layOut();
-    this.followAddress();
+    this.follow(location.href);
     this.listenToPointer();
     this.listenToKeys();
-    addEventListener("hashchange", () => this.followAddress());
+    addEventListener("hashchange", ({ newURL }) => this.follow(newURL));
     addEventListener("resize", () => (timeline.layOut(), this.redraw()));
     matchMedia("(prefers-color-scheme: dark)").onchange =
       byId("messages").onchange =
@@ -34,8 +34,8 @@ class Controls {
         () => this.redraw();
   }
 
-  followAddress() {
-    const [from, to] = location.hash
+  follow(address) {
+    const [from, to] = new URL(address).hash
       .slice(1)
       .split(",")
       .map((seconds) => (seconds - this.summary.origin) * 1e9);
@@ -192,7 +192,7 @@ class Controls {
     const { lowBits, names } = this.summary.tags;
     return [
       `rank ${source} → rank ${destination}`,
-      `${counted(bytes, "byte")}, ${names?.[tagHigh] ?? `tag ${tagHigh * 2 ** lowBits + tagLow}`}`,
+      `${counted(bytes, "byte")}, ${names[tagHigh] ?? `tag ${tagHigh * 2 ** lowBits + tagLow}`}`,
       `sent at ${moment(sent)}`,
       `received ${duration(Math.abs(received - sent))} ${received < sent ? "earlier: the clocks disagree" : "later"}`,
     ];
