@@ -25,9 +25,11 @@ use std::path::Path;
 /// Gives a new endpoint its variables, in a memory file that [`boards`] can find.
 pub(crate) fn publish(endpoint: &mut Endpoint, number: u32) -> Result<(), StartError> {
     let config = pvar::Config::default();
-    let (memory, file) = SharedMemory::create(boards::FILE_NAME, endpoint.board_bytes(&config))
-        .doing("create the memory for performance variables")?;
-    endpoint.enable_variables_in(&config, memory.span(), (memory, file))?;
+    match SharedMemory::create(boards::FILE_NAME, endpoint.board_bytes(&config)) {
+        Ok((memory, file)) => endpoint.enable_variables_in(&config, memory.span(), (memory, file))?,
+        // A sandbox may forbid memory files. The variables are then only the process's own to read.
+        Err(_) => endpoint.enable_variables(&config)?,
+    }
     endpoint.variables().map_err(Error::from)?.identify(0, number);
     Ok(())
 }
