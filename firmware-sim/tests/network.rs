@@ -1,7 +1,9 @@
 //! Links, faults and stepping do what they say.
 
 use amring_conformance::{flow, messages};
-use amring_sim::{Activity, Atomic, Disruption, Endpoint, Error, Faults, Links, Problem, Rank, Simulation};
+use amring_sim::{
+    Activity, Atomic, Disruption, Endpoint, Error, Faults, Links, Name, Problem, Rank, Simulation, Tag,
+};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -176,4 +178,17 @@ fn a_test_can_step_hold_a_link_and_crash_a_rank() {
     assert_eq!(*log.lock().unwrap(), [Rank(2), Rank(1)]);
     run.crash(Rank(2));
     assert_eq!(run.finish().unwrap().ranks, [Activity::Finished, Activity::Finished, Activity::Crashed]);
+}
+
+#[test]
+fn a_further_endpoint_of_a_crashed_rank_is_lost_and_not_freed() {
+    let simulation = Simulation::new(2).script(Disruption::Crash(Rank(1)), milliseconds(1)..Duration::MAX);
+    let result = simulation.sweep(0..20, |home| {
+        let mut further = home.create_endpoint(Tag::ALL)?;
+        home.barrier()?;
+        let other = further.map_any(Name { rank: home.neighbour(1), endpoint: 1 }, Tag::ALL)?;
+        assert_eq!(further.wait_on(other, |_| false), Err(Error::PeerLost(Rank(1))));
+        Ok::<_, Error>(())
+    });
+    result.unwrap();
 }

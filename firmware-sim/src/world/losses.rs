@@ -40,6 +40,10 @@ impl World {
             self.count_step();
             return self.schedule_loss(station, lost);
         }
+        let home = self.rank_of(lost);
+        if lost != home.0 && self.ranks.has_crashed(home) {
+            self.sever(station, home.0);
+        }
         let state = &mut self.stations[station as usize];
         state.severed.insert(lost);
         state.losses.push(lost);
@@ -59,7 +63,10 @@ impl World {
 
     pub(super) fn next_loss(&mut self, station: StationId) -> Option<Notice> {
         let state = &self.stations[station as usize];
-        let index = state.losses.iter().position(|&lost| !self.has_frames_to_handle(station, lost))?;
+        // A dead rank comes before its further endpoints, which would otherwise seem to have been freed.
+        let is_early = |lost| lost >= self.size() && state.losses.contains(&self.rank_of(lost).0);
+        let is_due = |&lost: &StationId| !is_early(lost) && !self.has_frames_to_handle(station, lost);
+        let index = state.losses.iter().position(is_due)?;
         let lost = self.stations[station as usize].losses.remove(index);
         self.abandon_transfers(station, lost);
         Some(Notice::Lost(self.stations[station as usize].peer(lost)))
