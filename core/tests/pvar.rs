@@ -269,7 +269,8 @@ fn a_copy_of_the_board_shows_the_values_and_survives_any_damage() {
             .flat_map(|read| read.variables())
         {
             let last = variable.values(variable.objects().wrapping_sub(1));
-            assert_eq!(last.map(|value| variable.enumerator(value)).count() > 0, variable.objects() > 0);
+            let labels: Vec<_> = last.map(|value| variable.enumerator(value)).collect();
+            assert_eq!(labels.is_empty(), variable.objects() == 0);
         }
     }
     assert!(Snapshot::parse(&bytes[..bytes.len() / 2]).is_err());

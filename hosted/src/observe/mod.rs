@@ -1,6 +1,6 @@
 //! Seeing inside a job on a host: variables that other processes can read, trace files, and the log.
 //!
-//! Variables and traces themselves are in [`pvar`](crate::pvar) and [`rlog`](crate::rlog).
+//! Variables and traces themselves are in [`pvar`] and [`rlog`](crate::rlog).
 
 mod align;
 mod boards;
