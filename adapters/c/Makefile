@@ -8,9 +8,12 @@ here := $(patsubst %/,%,$(dir $(abspath $(lastword $(MAKEFILE_LIST)))))
 prefix := $(abspath $(PREFIX))
 root := $(DESTDIR)$(prefix)
 # Relative to the folder that make runs in, as cargo takes it.
-built := $(or $(CARGO_TARGET_DIR),$(here)/../../target)/release
+built := $(or $(CARGO_TARGET_DIR),$(here)/../../target)
 version := $(shell sed -n 's/^version = "\(.*\)"/\1/p' $(here)/../../Cargo.toml)
 soname := libamring.so.$(basename $(version))
+# Optimised as a whole, since the C compiler cannot inline any of it. A panic aborts at once.
+profile := --profile library $(foreach setting,inherits=\"release\" lto=true codegen-units=1 panic=\"abort\",\
+	--config profile.library.$(setting))
 fill = sed -e 's|@PREFIX@|$(prefix)|g; s|@VERSION@|$(version)|g; s|@CC@|$(CC)|g; s|@CXX@|$(CXX)|g' \
 	-e 's|@SYSTEM_LIBS@|-lpthread -ldl -lrt -lutil -lm|g'
 
@@ -22,13 +25,13 @@ endif
 
 all:
 	$(CARGO) build --release --manifest-path $(here)/../cli/Cargo.toml
-	$(CARGO) rustc --release --manifest-path $(here)/Cargo.toml --lib --crate-type staticlib,cdylib \
+	$(CARGO) rustc $(profile) --manifest-path $(here)/Cargo.toml --lib --crate-type staticlib,cdylib \
 		-- -C link-arg=-Wl,-soname,$(soname)
 
 install: all install-seq install-par
-	install -D $(built)/amring $(root)/bin/amring
-	install -D -m 644 $(built)/libamring_c.a $(root)/lib/libamring.a
-	install -D $(built)/libamring_c.so $(root)/lib/$(soname)
+	install -D $(built)/release/amring $(root)/bin/amring
+	install -D -m 644 $(built)/library/libamring_c.a $(root)/lib/libamring.a
+	install -D $(built)/library/libamring_c.so $(root)/lib/$(soname)
 	ln -sf $(soname) $(root)/lib/libamring.so
 	install -D -m 644 -t $(root)/include $(here)/include/*.h
 	install -D -m 644 -t $(root)/include/amring $(here)/include/amring/*.h
