@@ -142,6 +142,7 @@ impl Endpoint {
             Verdict::Failed => self.report(&Fault::HandlerFailed { handler, error: self.shared.failure }),
             Verdict::Refused(Cause::NoHandler) if self.patient && is_request => return Err(Stop::Later),
             Verdict::Refused(cause) => {
+                self.setbacks = self.setbacks.wrapping_add(1);
                 let frame_type = header.type_code();
                 let refusal =
                     Refusal { frame_type, is_request: is_request.into(), cause: cause as u8, reserved: 0 };
@@ -180,6 +181,7 @@ impl Endpoint {
             (Type::Skip, _) => {}
             (Type::Returned, Lane::Reply) => {
                 let refusal: Refusal = frame.take()?;
+                self.setbacks = self.setbacks.wrapping_add(1);
                 self.report(&Fault::Returned {
                     to: self.shared.link.name(peer),
                     handler: frame.header.handler(),
@@ -224,7 +226,7 @@ impl Endpoint {
         (state.lost, state.loss_is_news) = (true, is_rank);
         state.close();
         state.windows[Lane::Reply as usize].close();
-        (self.news, self.losses) = (self.news + u32::from(is_rank), self.losses + 1);
+        (self.news, self.setbacks) = (self.news + u32::from(is_rank), self.setbacks.wrapping_add(1));
         if let Some(service) = self.transfers.service {
             (service.event)(self, &Event::Lost(peer));
         }

@@ -94,7 +94,7 @@ pub struct Endpoint {
     pub(crate) unanswered_batches: u32,
     /// Losses that `wait_until` has yet to report.
     pub(crate) news: u32,
-    pub(crate) losses: u32,
+    pub(crate) setbacks: u32,
     pub(crate) gate: Gate,
     /// Inside start-up or attach, where a request waits for its handler to be registered.
     pub(crate) patient: bool,
@@ -162,7 +162,7 @@ impl Endpoint {
             pauses: 1,
             unanswered_batches: 0,
             news: 0,
-            losses: 0,
+            setbacks: 0,
             gate: Gate::new(Tag::ALL, false),
             patient: false,
             mid_round: false,

@@ -49,6 +49,8 @@ pub enum Error {
     Mismatch,
     /// The operation was taken out of the pending queue before it began.
     Cancelled,
+    /// A call or its reply could not be delivered. The error handler of its sender has the cause.
+    Undelivered,
     /// The time allowed ran out.
     TimedOut,
     /// A table that was fixed at set-up has no free entry.
@@ -171,6 +173,7 @@ impl fmt::Display for Error {
             Self::StaleKey => f.write_str("the region was released, or never existed"),
             Self::Mismatch => f.write_str("the team's members disagree on a barrier's name or a collective"),
             Self::Cancelled => f.write_str("the operation was cancelled"),
+            Self::Undelivered => f.write_str("the call or its reply could not be delivered"),
             Self::TimedOut => f.write_str("timed out"),
             Self::Exhausted(resource) => write!(f, "the endpoint has run out of {resource}"),
             Self::Unsupported => f.write_str("the endpoint does not offer this operation"),

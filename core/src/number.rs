@@ -47,8 +47,11 @@ impl NumberType {
 
 pub(crate) const NO_FLOAT_BITS: crate::Error = crate::Error::Invalid("floats have no bitwise operations");
 
+/// Cannot be named outside the crate, so that `unsafe` code here can trust the traits that need it.
+pub trait Sealed {}
+
 /// A 32- or 64-bit integer or float.
-pub trait Number: Copy + FromBytes + IntoBytes + Immutable + Send + 'static {
+pub trait Number: Sealed + Copy + FromBytes + IntoBytes + Immutable + Send + 'static {
     #[doc(hidden)]
     const TYPE: NumberType;
 
@@ -67,6 +70,8 @@ pub trait Number: Copy + FromBytes + IntoBytes + Immutable + Send + 'static {
 
 macro_rules! integers {
     ($($number:ty: $name:ident, $unsigned:ty);*) => {$(
+        impl Sealed for $number {}
+
         impl Number for $number {
             const TYPE: NumberType = NumberType::$name;
 
@@ -104,6 +109,8 @@ integers!(u32: U32, u32; i32: I32, u32; u64: U64, u64; i64: I64, u64);
 
 macro_rules! floats {
     ($($number:ty: $name:ident, $unsigned:ty);*) => {$(
+        impl Sealed for $number {}
+
         impl Number for $number {
             const TYPE: NumberType = NumberType::$name;
 

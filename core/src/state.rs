@@ -4,6 +4,7 @@
 //! handler runs only inside a call that holds that same borrow, one handler at a time.
 #![allow(unsafe_code)]
 
+use crate::number::Sealed;
 use crate::storage::{Owned, unsize};
 use crate::{Endpoint, Error, Resource};
 use core::any::{Any, TypeId};
@@ -28,7 +29,7 @@ impl<T> Clone for State<T> {
 impl<T> Copy for State<T> {}
 
 /// What a handler or callback gets as its first argument: a [`State`], or `()` for nothing.
-pub trait Context {
+pub trait Context: Sealed {
     /// The type that it is lent.
     type Value: Send + 'static;
 
@@ -51,6 +52,9 @@ impl<T> Bound<T> {
         unsafe { self.0.as_mut() }
     }
 }
+
+impl Sealed for () {}
+impl<T> Sealed for State<T> {}
 
 impl Context for () {
     type Value = ();

@@ -142,7 +142,7 @@ impl Endpoint {
     }
 
     /// Changes the tag, for every message that has not been handled yet. Tags do not guard put, get and
-    /// atomics, which need a [`Range`](crate::Range).
+    /// atomics, nor an attached segment, which every rank can write: there a refused Long payload may land.
     pub fn set_tag(&mut self, tag: Tag) {
         self.gate = Gate::new(tag, false);
     }

@@ -215,10 +215,11 @@ impl Endpoint {
         index.map(|index| Rank(index as u32))
     }
 
-    /// How many peers have been lost or freed.
+    /// A count, which wraps, of peers lost or freed and of messages returned or refused. While it stays the
+    /// same, a reply that is due will still come.
     #[inline]
-    pub fn losses(&self) -> u32 {
-        self.losses
+    pub fn setbacks(&self) -> u32 {
+        self.setbacks
     }
 
     /// One step of a wait whose loop is the caller's, because its condition cannot be a closure or its

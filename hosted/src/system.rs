@@ -52,6 +52,15 @@ pub(crate) struct SharedMemory(Span);
 impl SharedMemory {
     /// Zeroed memory, and the descriptor that lets a peer map it. `name` shows only in `/proc`.
     pub fn create(name: &str, bytes: usize) -> io::Result<(Self, OwnedFd)> {
+        // Past that limit the kernel sends SIGXFSZ.
+        if rustix::process::getrlimit(rustix::process::Resource::Fsize)
+            .current
+            .is_some_and(|most| bytes as u64 > most)
+        {
+            return Err(io::Error::other(format!(
+                "{bytes} bytes are over the limit on a file's size; raise `ulimit -f`"
+            )));
+        }
         let file = memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         ftruncate(&file, bytes as u64)?;
         fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;

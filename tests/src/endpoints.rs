@@ -105,7 +105,7 @@ pub fn endpoints_are_separate_spaces(home: &mut Endpoint) -> Outcome {
     let (station, remote) = (&mut stations[0], home.segment(home.neighbour(1)));
     ensure_eq!(station.endpoint.segment(remote.rank()), remote);
     let done = station.endpoint.counter()?;
-    station.endpoint.try_put(remote, &77u8, done)?;
+    station.endpoint.retry(|endpoint| endpoint.try_put(remote, &77u8, done))?;
     station.settle(home)?;
     ensure_eq!(read(home, home.segment(home.rank()).part(0, 1))?, [77]);
     ensure_eq!(station.numbers(), [0]);

@@ -207,6 +207,33 @@ fn exiting_without_finalizing_is_a_failure() {
 }
 
 #[test]
+fn a_rank_that_leaves_and_then_cleans_up_still_gives_its_own_status() {
+    let ended = ended_by(2, |mut job| {
+        if job.rank() == Rank(1) {
+            job.barrier().and_then(|()| job.barrier()).unwrap();
+        }
+        job.barrier().unwrap();
+        drop(job);
+        std::thread::sleep(Duration::from_millis(50));
+        std::process::exit(7);
+    });
+    assert_eq!(ended.failure, Some(Failure::Exited(Rank(0), 7)));
+}
+
+#[test]
+fn an_accepted_put_lands_although_its_sender_never_calls_again() {
+    passes(2, &[], |endpoint| {
+        let (own, remote) = (endpoint.attach(4096)?, endpoint.segment(endpoint.neighbour(1)));
+        endpoint.atomic(own, Atomic::<u32>::Get)?;
+        endpoint.retry(|endpoint| endpoint.try_put(remote, &1u32, amring::Track::NONE))?;
+        while endpoint.atomic(own, Atomic::<u32>::Get)? == 0 {
+            std::thread::yield_now();
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn finalizing_at_once_loses_neither_requests_nor_replies() {
     let ended = ended_by(5, |mut job| {
         let answer = job.on_reply((), |(), _, (): &()| println!("answered")).unwrap();

@@ -219,3 +219,43 @@ fn an_event_loop_sleeps_on_the_descriptor_only_when_nothing_waits() {
         Ok(())
     });
 }
+
+#[test]
+fn collectives_start_in_the_order_of_their_first_polls() {
+    shared("on", |shared, _, next| {
+        let own = shared.with(|endpoint| endpoint.segment(endpoint.rank()));
+        shared.with(|endpoint| endpoint.put(own, &Vec::from_iter(0..40u64)[..])).unwrap();
+        let sum = |index: u64| {
+            move || Collective::allreduce(own.part(8 * index, 8), Reduction::of::<u64>(Operator::Add))
+        };
+        let mut futures: Vec<_> =
+            (0..40).map(|index| Box::pin(shared.run(Team::WORLD, sum(index)))).collect();
+        thread::sleep(Duration::from_millis(20 * u64::from(next.0)));
+        while !futures.is_empty() {
+            futures.retain_mut(|future| {
+                future.as_mut().poll(&mut Context::from_waker(Waker::noop())).map(Result::unwrap).is_pending()
+            });
+            // After the first polls, one rank takes them in another order.
+            if next == Rank(0) {
+                futures.reverse();
+            }
+        }
+        let mut sums = [0u64; 40];
+        shared.with(|endpoint| endpoint.get(own, &mut sums)).unwrap();
+        assert!(sums.into_iter().eq((0..40).map(|index| 2 * index)));
+    });
+}
+
+#[test]
+fn a_call_that_is_returned_ends_in_an_error() {
+    let mut job = Job::join().unwrap();
+    job.on_error((), |(), _| ()).unwrap();
+    let mut server = job.create_endpoint(Tag::ALL).unwrap();
+    let absent = Procedure::register(&mut job, (), |(), _, number: u8| number).unwrap();
+    let (to, shared) = (job.map_any(server.name(), Tag::ALL).unwrap(), SharedEndpoint::new(job).unwrap());
+    assert_eq!(
+        while_serving(&mut server, || shared.block_on(shared.call(to, absent, &1))),
+        Err(Error::Undelivered)
+    );
+    assert!(shared.driver().is_some_and(|_driver| shared.driver().is_none()));
+}

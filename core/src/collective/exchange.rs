@@ -80,6 +80,8 @@ pub(super) struct Exchange {
     arrived: u32,
     wanted: u32,
     parity: u32,
+    /// What had arrived when [`take_progress`](Self::take_progress) last looked.
+    seen: u32,
     /// Whom this member sends up to, and in which slot unless it is at the top.
     up: Option<(Peer, u16)>,
     slot_above: Option<u16>,
@@ -105,6 +107,7 @@ impl Exchange {
             arrived: 0,
             wanted: 0,
             parity: 0,
+            seen: 0,
             up: (size > 1).then(|| members.address(above(me))),
             slot_above: me.checked_sub(2).map(|below| (CHILDREN + below % FAN) as u16),
             me,
@@ -131,6 +134,12 @@ impl Exchange {
     #[inline]
     pub fn is_waiting(&self) -> bool {
         self.wanted & !self.arrived != 0
+    }
+
+    /// Whether a child's share has arrived since the last call.
+    pub fn take_progress(&mut self) -> bool {
+        let shares = self.arrived & self.wanted & !((1 << CHILDREN) - 1);
+        shares & !core::mem::replace(&mut self.seen, shares) != 0
     }
 
     /// A member that the exchange is waiting for, or for room to.

@@ -12,6 +12,9 @@ use crate::worklist::Worklist;
 use crate::{Counter, Endpoint, Error, Peer, Rank, Status};
 use zerocopy::FromBytes;
 
+/// About one context switch.
+const LINGER_POLLS: u32 = 30;
+
 /// What a task holds until it ends.
 type Held = (Counter, [Pin; 2]);
 
@@ -125,11 +128,31 @@ impl Endpoint {
                     },
                 );
                 match opened? {
+                    Ok(false) if endpoint.spins == 0 => {
+                        endpoint.linger(team);
+                        None
+                    }
                     Ok(false) | Err(Error::Full) => None,
                     ended => Some(ended.map(|_| ())),
                 }
             },
         )
+    }
+
+    /// Where ranks outnumber cores, a parent that yields is not run again until every rank on its core has
+    /// had a turn. So while its children's shares keep coming, from other cores, it stays for the rest.
+    #[cold]
+    fn linger(&mut self, team: Team) {
+        let mut polls = 0;
+        while let Ok(state) = self.teams.get(team) {
+            polls = if state.exchange.take_progress() { LINGER_POLLS } else { polls };
+            if polls == 0 || !state.exchange.is_waiting() {
+                return;
+            }
+            polls -= 1;
+            core::hint::spin_loop();
+            self.poll();
+        }
     }
 
     /// As [`run`](Self::run), but never blocks: `done` counts the collective, and polls move it along.

@@ -49,7 +49,7 @@ impl Endpoint {
 
     /// The whole of the region that the operation is for, if loads and stores reach it. Finding a
     /// segment also opens the fast path to it.
-    fn reach(&mut self, ticket: u32) -> Result<Mapping, Error> {
+    pub(super) fn reach(&mut self, ticket: u32) -> Result<Mapping, Error> {
         let operation = self.transfers.get(ticket);
         let (peer, is_message) = (operation.peer, matches!(operation.work, Work::Message { .. }));
         let region = match operation.work {

@@ -10,6 +10,7 @@ use crate::pvar::Level;
 use crate::region::{Pin, RegionId};
 use crate::rlog::Activity;
 use crate::storage::Owned;
+use crate::transport::Mapping;
 use crate::worklist::Worklist;
 use crate::{ARGUMENTS_MAX, Counter, Endpoint, Error, Kind, Peer, Sink, Source, Status, Storage, Tag, Track};
 use zerocopy::FromZeros;
@@ -282,6 +283,12 @@ impl Endpoint {
         if has_turn && self.issue(ticket) {
             self.transfers.get(ticket).issued = true;
             return Ok(());
+        }
+        // Accepted now, it would lie here until the next poll although its target has room.
+        let is_access = matches!(self.transfers.get(ticket).work, Work::Access { .. } | Work::Atomic(_));
+        if mode == Mode::Queue && has_turn && is_access && matches!(self.reach(ticket), Ok(Mapping::Pending))
+        {
+            return Err(Error::Full);
         }
         let operation = self.transfers.get(ticket);
         if mode == Mode::Try && !operation.has_begun() && !copied {

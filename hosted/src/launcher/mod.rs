@@ -39,7 +39,7 @@ pub enum Failure {
     Exited(Rank, u8),
     /// A signal killed a rank.
     Killed(Rank, i32),
-    /// A rank exited with 0 while the others still counted on it.
+    /// A rank left while the others still counted on it, and gave no other status.
     Unfinalized(Rank),
     /// The job's output could not be written.
     Output(std::io::ErrorKind),

@@ -36,6 +36,7 @@ struct Process {
     status: Option<ExitStatus>,
     /// The status of a PMI abort that it asked for.
     aborted: Option<u8>,
+    was_signalled: bool,
 }
 
 impl Drop for Process {
@@ -119,6 +120,7 @@ impl Supervisor<'_> {
             streams,
             status: None,
             aborted: None,
+            was_signalled: false,
         });
         Ok(())
     }
@@ -141,9 +143,15 @@ impl Supervisor<'_> {
         }
     }
 
-    fn signal(&self, signal: Signal) {
-        for process in self.processes.iter().filter(|process| process.status.is_none()) {
-            let _ = pidfd_send_signal(&process.exit, signal);
+    fn signal(&mut self, signal: Signal) {
+        for (rank, process) in
+            self.processes.iter_mut().enumerate().filter(|(_, process)| process.status.is_none())
+        {
+            // One that has left the job by itself gets the grace period to give its own status.
+            if signal == Signal::KILL || !self.ending.contains(&rank) || process.aborted.is_some() {
+                let _ = pidfd_send_signal(&process.exit, signal);
+                process.was_signalled = true;
+            }
         }
     }
 
@@ -165,6 +173,9 @@ impl Supervisor<'_> {
         }
         let status = process.status?;
         match (status.code(), status.signal()) {
+            (_, Some(_)) if process.was_signalled => {
+                (!client.finalized).then_some(Failure::Unfinalized(rank))
+            }
             (_, Some(signal)) => Some(Failure::Killed(rank, signal)),
             (Some(0), _) => {
                 let was_needed = client.initialized || self.server.in_barrier > 0;

@@ -1,6 +1,7 @@
 //! This rank's endpoints, and the routing of notes to their agents.
 
 use super::note::{Note, Topic};
+use crate::diagnostic::report;
 use crate::error::StartError;
 use amring_core::{Name, Peer, Rank};
 use std::collections::{BTreeMap, BTreeSet};
@@ -156,6 +157,14 @@ impl Switchboard {
         if topic == Some(Topic::Freed) {
             line.into_iter().for_each(|line| line.lose(name));
             return Ok(None);
+        }
+        if line.as_ref().is_some_and(|line| line.directory.resolve(name).is_none()) {
+            report(
+                self.rank,
+                format_args!(
+                    "endpoint {to} has met {NAMED_PEERS_MAX} other endpoints, so it looks freed to {name}"
+                ),
+            );
         }
         let Some((peer, line)) = line.and_then(|line| Some((line.directory.resolve(name)?, line))) else {
             return Ok(Some(Note::new(Topic::Freed, &()).between(to, from)));

@@ -86,9 +86,8 @@ impl<A: FromBytes + IntoBytes + Immutable, R: FromBytes + IntoBytes + Immutable 
 }
 
 impl<E: BorrowMut<Endpoint> + Send + 'static> SharedEndpoint<E> {
-    /// Calls `procedure` on `to`, and gives its result. It fails if that peer is lost or freed.
-    ///
-    /// A call that is returned undelivered goes to the error handler like any message, and gets no result.
+    /// Calls `procedure` on `to`, and gives its result. It fails if that peer is lost or freed, and with
+    /// [`Error::Undelivered`] if the call or its reply is returned and an error handler takes the fault.
     #[inline]
     pub async fn call<A, R>(
         &self,
@@ -100,20 +99,28 @@ impl<E: BorrowMut<Endpoint> + Send + 'static> SharedEndpoint<E> {
         A: FromBytes + IntoBytes + Immutable,
         R: FromBytes + IntoBytes + Immutable + Send + 'static,
     {
-        let key = self
-            .wait(Interest::Progress, |endpoint, _| unless_full(procedure.send(endpoint, to, argument)))
-            .await?;
+        let send = |endpoint: &mut Endpoint, _: &Waker| {
+            unless_full(procedure.send(endpoint, to, argument).map(|key| (key, endpoint.setbacks())))
+        };
+        let (key, setbacks) = self.wait(Interest::Condition, send).await?;
         let forget = OnDrop(|| drop(self.inner().lock().endpoint()[procedure.calls].outstanding.remove(key)));
-        let reply = self.wait(Interest::Loss, |endpoint, waker| {
+        let reply = self.wait(Interest::Setback, |endpoint, waker| {
             let outstanding = &mut endpoint[procedure.calls].outstanding;
             if outstanding[key].reply.is_some() {
-                return outstanding.remove(key).reply.map(Ok);
+                return Some(Ok(outstanding.remove(key).reply));
             }
             if !outstanding[key].waker.as_ref().is_some_and(|known| known.will_wake(waker)) {
                 outstanding[key].waker = Some(waker.clone());
             }
-            endpoint.check(to).err().map(Err)
+            (endpoint.setbacks() != setbacks).then_some(Ok(None))
         });
-        reply.await.inspect(|_| std::mem::forget(forget))
+        if let Some(reply) = reply.await? {
+            std::mem::forget(forget);
+            return Ok(reply);
+        }
+        // Something went wrong, perhaps with this call. Its reply comes before the end of a flush, or never.
+        let flushed = self.flush(to).await;
+        let reply = self.with(|endpoint| endpoint[procedure.calls].outstanding[key].reply.take());
+        reply.ok_or(flushed.err().unwrap_or(Error::Undelivered))
     }
 }

@@ -17,24 +17,23 @@ const POLLS_MAX: u32 = 1024;
 
 #[derive(Default)]
 pub(super) struct State {
-    pub is_taken: bool,
     /// Asleep until there is news, so that any other use of the endpoint has to wake it.
     pub is_armed: bool,
     /// Asleep for [`STAND_BY`], which only a new waiter cuts short.
     pub stands_by: bool,
-    pub stopping: bool,
 }
 
 /// Drives a [`SharedEndpoint`](crate::SharedEndpoint) from an event loop: call [`step`](Self::step), wait
 /// until this is readable or the time is up, and repeat.
 pub struct Driver<'a, E: BorrowMut<Endpoint>> {
     inner: &'a Inner<E>,
+    is_event_loop: bool,
     napped_at: Instant,
 }
 
 impl<'a, E: BorrowMut<Endpoint>> Driver<'a, E> {
-    pub(super) fn new(inner: &'a Inner<E>) -> Self {
-        Self { inner, napped_at: Instant::now() }
+    pub(super) fn new(inner: &'a Inner<E>, is_event_loop: bool) -> Self {
+        Self { inner, is_event_loop, napped_at: Instant::now() }
     }
 
     /// Runs handlers and wakes futures, and then arms the descriptor unless there is more to do.
@@ -88,7 +87,7 @@ impl<'a, E: BorrowMut<Endpoint>> Driver<'a, E> {
     pub(super) fn run(mut self) {
         loop {
             let armed = self.step();
-            if self.inner.lock().driver.stopping {
+            if self.inner.lock().is_claimed {
                 return;
             }
             if let Armed::Ready(timeout) = armed {
@@ -104,8 +103,9 @@ impl<E: BorrowMut<Endpoint>> Drop for Driver<'_, E> {
     fn drop(&mut self) {
         let mut guarded = self.inner.lock();
         guarded.endpoint().disarm();
-        guarded.driver = State { stopping: guarded.driver.stopping, ..State::default() };
-        guarded.wake(Interest::Loss);
+        guarded.driver = State::default();
+        guarded.is_claimed &= !self.is_event_loop;
+        guarded.wake(Interest::Setback);
     }
 }
 

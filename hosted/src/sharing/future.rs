@@ -2,6 +2,7 @@
 
 use super::{Guarded, Interest, SharedEndpoint};
 use crate::diagnostic::report;
+use crate::mesh::lock;
 use amring_core::{Collective, Counter, Destination, Endpoint, Error, Range, Resource, Source, Status, Team};
 use std::borrow::BorrowMut;
 use std::pin::pin;
@@ -118,7 +119,8 @@ impl<E: BorrowMut<Endpoint> + Send + 'static> SharedEndpoint<E> {
                 ended => endpoint.free_counter(counter).and(ended).map(|_| None),
             }))
         };
-        let Some(counter) = self.wait(Interest::Progress, attempt).await? else { return Ok(()) };
+        // Not all that turns a refusal into success counts as progress, such as a new connection.
+        let Some(counter) = self.wait(Interest::Condition, attempt).await? else { return Ok(()) };
         let _free = OnDrop(|| _ = self.with(|endpoint| endpoint.free_counter(counter)));
         self.wait(Interest::Progress, |endpoint, _| endpoint.test(counter)).await
     }
@@ -138,9 +140,23 @@ impl<E: BorrowMut<Endpoint> + Send + 'static> SharedEndpoint<E> {
         self.complete(|endpoint, done| endpoint.try_flush(peer, done)).await
     }
 
-    /// [`Endpoint::try_start`], until this member's part has ended. It starts when first polled.
+    /// [`Endpoint::try_start`], until this member's part has ended. A team's collectives start in the
+    /// order of their first polls. One that is dropped before it has started is left out, on this rank alone.
     pub async fn run(&self, team: Team, collective: impl Fn() -> Collective<'static>) -> Result<(), Error> {
-        self.complete(|endpoint, done| endpoint.try_start(team, collective(), done)).await
+        let (turns, ticket) = (&self.inner().turns, Arc::new(()));
+        let is_own = |turn: &(Team, Arc<()>)| Arc::ptr_eq(&turn.1, &ticket);
+        lock(turns).push((team, ticket.clone()));
+        let _give_way = OnDrop(|| self.with(|_| lock(turns).retain(|turn| !is_own(turn))));
+        self.complete(|endpoint, done| {
+            let mut turns = lock(turns);
+            let first = turns
+                .iter()
+                .position(|turn| turn.0 == team)
+                .filter(|&first| is_own(&turns[first]))
+                .ok_or(Error::Full)?;
+            endpoint.try_start(team, collective(), done).inspect(|_| drop(turns.remove(first)))
+        })
+        .await
     }
 
     /// Waits for one of this wrapper's futures on an ordinary thread, and leaves the lock to others meanwhile.

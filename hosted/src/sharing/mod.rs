@@ -13,7 +13,7 @@ pub use driver::{Driver, while_serving};
 use crate::StartError;
 use crate::error::Doing;
 use crate::system::{duplicate, spawn_quietly};
-use amring_core::Endpoint;
+use amring_core::{Endpoint, Team};
 use slab::Slab;
 use std::borrow::BorrowMut;
 use std::os::fd::OwnedFd;
@@ -24,8 +24,8 @@ use std::thread::JoinHandle;
 /// What a waiting future has to be woken for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Interest {
-    /// A peer's loss. A handler wakes it for anything else.
-    Loss,
+    /// A peer's loss, or a message's return. A handler wakes it for anything else.
+    Setback,
     /// Anything that a poll finds, or that another thread does.
     Progress,
     /// That, and the passing of a few milliseconds, since a direct put wakes nobody.
@@ -36,11 +36,13 @@ struct Guarded<E> {
     endpoint: E,
     /// By [`Interest`].
     waiters: [Slab<Waker>; 3],
-    losses: u32,
+    setbacks: u32,
     /// Whether anyone but the driver has used the endpoint since its last step.
     was_used: bool,
     driver: driver::State,
     thread: Option<JoinHandle<()>>,
+    /// Whether there must be no progress thread, since an event loop drives or the wrapper is going.
+    is_claimed: bool,
 }
 
 impl<E: BorrowMut<Endpoint>> Guarded<E> {
@@ -52,17 +54,22 @@ impl<E: BorrowMut<Endpoint>> Guarded<E> {
         self.waiters.iter().any(|waiters| !waiters.is_empty())
     }
 
-    /// Wakes the futures with this interest or a wider one, and all of them after a loss.
+    /// Wakes the futures with this interest or a wider one, and all of them after a setback.
     fn wake(&mut self, interest: Interest) {
-        let losses = self.endpoint().losses();
-        let interest =
-            if std::mem::replace(&mut self.losses, losses) == losses { interest } else { Interest::Loss };
+        let setbacks = self.endpoint().setbacks();
+        let interest = if std::mem::replace(&mut self.setbacks, setbacks) == setbacks {
+            interest
+        } else {
+            Interest::Setback
+        };
         self.waiters[interest as usize..].iter().flatten().for_each(|(_, waker)| waker.wake_by_ref());
     }
 }
 
 struct Inner<E> {
     guarded: Mutex<Guarded<E>>,
+    /// The collectives that have yet to start, in the order in which they must.
+    turns: Mutex<Vec<(Team, Arc<()>)>>,
     descriptor: OwnedFd,
     waker: Waker,
 }
@@ -73,14 +80,17 @@ impl<E> Inner<E> {
         self.guarded.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn stop_thread(&self) {
+    /// Takes the role of driver from the progress thread, or from nobody. False if an event loop has it.
+    fn claim(&self) -> bool {
         let mut guarded = self.lock();
-        let Some(thread) = guarded.thread.take() else { return };
-        guarded.driver.stopping = true;
+        if std::mem::replace(&mut guarded.is_claimed, true) {
+            return false;
+        }
+        let thread = guarded.thread.take();
         drop(guarded);
         self.waker.wake_by_ref();
-        let _ = thread.join();
-        self.lock().driver.stopping = false;
+        let _ = thread.map(JoinHandle::join);
+        true
     }
 }
 
@@ -89,7 +99,8 @@ struct Owner<E>(Arc<Inner<E>>);
 
 impl<E> Drop for Owner<E> {
     fn drop(&mut self) {
-        self.0.stop_thread();
+        self.0.lock().is_claimed = false;
+        self.0.claim();
     }
 }
 
@@ -106,10 +117,17 @@ impl<E: BorrowMut<Endpoint> + Send + 'static> SharedEndpoint<E> {
         let descriptor =
             descriptor.ok_or_else(|| StartError::new("only an endpoint with a descriptor can be shared"))?;
         let (waiters, driver) = Default::default();
-        let guarded =
-            Mutex::new(Guarded { endpoint, waiters, losses: 0, was_used: false, driver, thread: None });
+        let guarded = Mutex::new(Guarded {
+            endpoint,
+            waiters,
+            setbacks: 0,
+            was_used: false,
+            driver,
+            thread: None,
+            is_claimed: false,
+        });
         let descriptor = duplicate(descriptor).doing("share an endpoint")?;
-        Ok(Self(Owner(Arc::new(Inner { guarded, descriptor, waker }))))
+        Ok(Self(Owner(Arc::new(Inner { guarded, turns: Mutex::default(), descriptor, waker }))))
     }
 
     /// Stops any progress thread, and gives the endpoint back.
@@ -140,9 +158,7 @@ impl<E: BorrowMut<Endpoint> + Send + 'static> SharedEndpoint<E> {
 
     /// Lets an event loop drive the endpoint, in place of the progress thread. `None` if one already does.
     pub fn driver(&self) -> Option<Driver<'_, E>> {
-        self.inner().stop_thread();
-        let was_taken = std::mem::replace(&mut self.inner().lock().driver.is_taken, true);
-        (!was_taken).then(|| Driver::new(self.inner()))
+        self.inner().claim().then(|| Driver::new(self.inner(), true))
     }
 
     fn inner(&self) -> &Inner<E> {
@@ -160,11 +176,10 @@ impl<E: BorrowMut<Endpoint> + Send + 'static> SharedEndpoint<E> {
     }
 
     fn ensure_driver(&self, guarded: &mut Guarded<E>) -> Result<(), StartError> {
-        if !guarded.driver.is_taken {
+        if !guarded.is_claimed && guarded.thread.is_none() {
             let inner = self.0.0.clone();
-            let thread = spawn_quietly("amring-progress", move || Driver::new(&inner).run());
+            let thread = spawn_quietly("amring-progress", move || Driver::new(&inner, false).run());
             guarded.thread = Some(thread.doing("start the progress thread")?);
-            guarded.driver.is_taken = true;
         }
         Ok(())
     }
