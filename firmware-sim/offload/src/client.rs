@@ -9,7 +9,7 @@ use amring_core::{Atomic, Endpoint, Error, Message, Range, Rank, State, Token};
 use core::fmt;
 use heapless::Deque;
 
-/// How much of the server's segment [`Client::check_transfers`] uses.
+/// How much of the server's segment [`Client::check_all`] uses.
 pub const SEGMENT_BYTES: usize = 4096;
 
 /// More than the store holds, so that it fills.
