@@ -26,6 +26,7 @@ mod conformance {
         };
     }
     amring_conformance::for_each_case!(test);
+    amring_conformance::for_each_endpoint_case!(test);
 }
 
 /// A handler that keeps the numbers it is sent.

@@ -6,6 +6,7 @@ use super::train::Destination;
 use crate::error::StartError;
 use crate::mesh::{Agent, Note, Port, Topic, lock};
 use crate::network::Pace;
+use crate::observe::monotonic_nanoseconds;
 use amring_core::Peer;
 use rustix::event::epoll::EventFlags;
 use std::sync::{Mutex, Weak};
@@ -61,7 +62,7 @@ impl Agent for UdpAgent {
             }
             PING => Some(PONG),
             PONG => {
-                let now = hub.now();
+                let now = monotonic_nanoseconds();
                 hub.activate(from).into_iter().for_each(|link| link.take_pong(now));
                 None
             }
@@ -88,7 +89,7 @@ impl Agent for UdpAgent {
         if hub.drain() && hub.is_armed {
             self.port.waiter.waker.wake();
         }
-        let now = hub.now();
+        let now = monotonic_nanoseconds();
         let deadline = hub.pump_active(now, |_, link| link.pace.tick());
         hub.tick_period = hub.wanted_period.take();
         if hub.tick_period.is_some() {

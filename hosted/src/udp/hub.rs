@@ -6,13 +6,14 @@ use super::socket::{MESSAGES_MAX, READ_BYTES, Socket};
 use super::train::Train;
 use crate::error::{Doing, StartError};
 use crate::network::Pace;
+use crate::observe::monotonic_nanoseconds;
 use crate::system::random;
 use crate::transports::PAYLOAD_BYTES_MAX;
 use amring_core::Peer;
 use amring_core::driver::{Meters, frame_bytes_max};
 use amring_core::reliable::Config;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// Each lane's buffers, of which only as much is ever touched as is in use at once.
 const SEND_BYTES: usize = 1 << 20;
@@ -47,7 +48,6 @@ pub(super) struct Hub {
     inbox: Box<[u8]>,
     config: Config,
     key: [u8; 8],
-    started: Instant,
 }
 
 impl Hub {
@@ -76,14 +76,7 @@ impl Hub {
                 ..Config::new(PAYLOAD_BYTES_MAX)
             },
             key: random().doing("get random bytes")?,
-            started: Instant::now(),
         })
-    }
-
-    #[inline]
-    pub fn now(&self) -> u64 {
-        let elapsed = self.started.elapsed();
-        elapsed.as_secs() * 1_000_000_000 + u64::from(elapsed.subsec_nanos())
     }
 
     /// What `peer` marks its datagrams with.
@@ -112,7 +105,7 @@ impl Hub {
         let mut lengths = [0; MESSAGES_MAX];
         let reads = self.socket.read(&mut self.inbox[..room], &mut lengths);
         (self.is_flowing, self.is_backlogged) = (reads > 0, reads * READ_BYTES == room);
-        let now = self.is_flowing.then(|| self.now())?;
+        let now = self.is_flowing.then(monotonic_nanoseconds)?;
         for (bytes, &len) in self.inbox.chunks(READ_BYTES).zip(&lengths[..reads]) {
             for datagram in envelope::open(&bytes[..len], self.key) {
                 let is_taken = datagram.is_some_and(|(envelope, body)| {
@@ -136,6 +129,7 @@ impl Hub {
         let Some(link) = activate(&mut self.links, &mut self.active, peer) else { return false };
         link.pump(now, flush, &mut self.train, &self.meters);
         self.train.send();
+        link.reschedule();
         link.connection.unsent_bytes() > 0
     }
 
@@ -151,6 +145,7 @@ impl Hub {
             let Some(link) = &mut self.links[peer.index()] else { continue };
             if is_urged(peer, link) || link.deadline.is_some_and(|at| now >= at) {
                 link.pump(now, Flush::All, &mut self.train, &self.meters);
+                link.reschedule();
             }
             earliest = earliest.into_iter().chain(link.deadline).min();
         }
@@ -160,7 +155,7 @@ impl Hub {
 
     /// Sends all that is being held back, and gives the time until the next deadline.
     pub fn flush(&mut self) -> Option<u64> {
-        self.pump_active(self.now(), |_, link| {
+        self.pump_active(monotonic_nanoseconds(), |_, link| {
             link.pace.end_hold();
             link.connection.hurry();
             true
@@ -176,7 +171,7 @@ impl Hub {
     }
 
     /// At the end of a round: a lost peer, once the socket is empty and its last frames have been handled.
-    #[inline]
+    #[cold]
     pub fn take_loss(&mut self) -> Option<Peer> {
         let (peer, rounds) = self.dying.first_mut()?;
         // The loss may have come after this round's read.
@@ -209,11 +204,11 @@ impl Hub {
         })
     }
 
-    /// Whether there may be something to send, whatever the time.
+    /// Whether there may be something to send by `time`.
     #[inline]
-    pub fn has_work_now(&self) -> bool {
+    pub fn has_work_by(&self, time: u64) -> bool {
         let mut links = self.active.iter().filter_map(|peer| self.links[peer.index()].as_ref());
-        links.any(|link| link.deadline == Some(0) || link.pace.is_holding())
+        links.any(|link| link.deadline.is_some_and(|at| at <= time) || link.pace.is_holding())
     }
 
     /// Takes peers that have nothing left to do out of the active list.

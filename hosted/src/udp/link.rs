@@ -99,9 +99,8 @@ impl Link {
         true
     }
 
-    /// Adds whatever is due to the train.
+    /// Adds whatever is due to the train. The caller then reschedules, which can wait until the train has left.
     pub fn pump(&mut self, now: u64, flush: Flush, train: &mut Train, meters: &Meters) {
-        self.deadline = None;
         let Some((to, mtu)) = self.route.as_mut().filter(|_| !self.is_closed) else { return };
         if self.connection.setbacks() >= SETBACKS_MAX {
             mtu.doubt();
@@ -121,13 +120,13 @@ impl Link {
             train.push_trial(to, bytes);
         }
         meters.retransmissions.add(self.connection.statistics().retransmitted.wrapping_sub(repeats).into());
-        self.reschedule();
     }
 
     #[inline]
     pub fn reschedule(&mut self) {
-        let trial_at = self.route.as_ref().and_then(|(_, mtu)| mtu.next_deadline());
-        self.deadline = self.connection.next_deadline().into_iter().chain(trial_at).min();
+        self.deadline = self.route.as_ref().filter(|_| !self.is_closed).and_then(|(_, mtu)| {
+            self.connection.next_deadline().into_iter().chain(mtu.next_deadline()).min()
+        });
     }
 
     /// Tells the peer not to wait for acknowledgements. It gets no answer, so it is said three times.

@@ -1,4 +1,4 @@
-//! The UDP driver: one socket for all of an endpoint's peers, over the core's reliable delivery.
+//! The UDP driver: one socket that all of an endpoint's peers send to, over the core's reliable delivery.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -19,6 +19,7 @@ use crate::diagnostic::report;
 use crate::error::StartError;
 use crate::mesh::{Port, Topic, lock};
 use crate::network::linger;
+use crate::observe::monotonic_nanoseconds;
 use crate::settings::Settings;
 use crate::transports::PAYLOAD_BYTES_MAX;
 use agent::UdpAgent;
@@ -97,13 +98,22 @@ impl Udp {
         self.tell(hub, peer, agent::OFFER);
     }
 
-    /// Sends what the round made due, and gives a loss whose time has come.
+    /// Gives a loss whose time has come.
+    #[inline]
     fn end_round(&self, mut hub: MutexGuard<'_, Hub>, read_at: Option<u64>) -> Option<Event> {
         hub.rounds = hub.rounds.wrapping_add(1);
-        if hub.active.is_empty() || !(hub.rounds.is_multiple_of(ROUNDS_PER_LOOK) || hub.has_work_now()) {
-            return hub.take_loss().map(Event::Lost);
+        let loss = hub.is_losing().then(|| hub.take_loss()).flatten();
+        let is_time_to_look = hub.rounds.is_multiple_of(ROUNDS_PER_LOOK);
+        if !hub.active.is_empty() && (is_time_to_look || hub.has_work_by(read_at.unwrap_or(0))) {
+            self.attend(hub, read_at);
         }
-        let now = read_at.unwrap_or_else(|| hub.now());
+        loss.map(Event::Lost)
+    }
+
+    /// Sends what is due, and looks for peers that are not well.
+    #[inline(never)]
+    fn attend(&self, mut hub: MutexGuard<'_, Hub>, read_at: Option<u64>) {
+        let now = read_at.unwrap_or_else(monotonic_nanoseconds);
         let (mut has_traffic, mut has_waiting_bytes, mut suspect) = (false, false, None);
         hub.pump_active(now, |peer, link| {
             if link.connection.is_garbled() || link.is_suspect(now) {
@@ -117,14 +127,12 @@ impl Udp {
             is_urged
         });
         hub.retire_idle();
-        let loss = hub.take_loss().map(Event::Lost);
         if has_traffic {
             self.hand_over(hub, has_waiting_bytes);
         } else {
             drop(hub);
         }
         suspect.into_iter().for_each(|peer| self.examine(peer));
-        loss
     }
 
     /// Cuts off a peer that sends no frames, or that runs and yet cannot be reached. Otherwise asks if it runs.
@@ -172,7 +180,7 @@ unsafe impl Transport for Udp {
         let is_lent = link.connection.lend(lane, payload_bytes, window);
         let waiting = link.connection.unsent_bytes();
         if waiting >= if is_lent { BURST_BYTES } else { 1 } {
-            let now = hub.now();
+            let now = monotonic_nanoseconds();
             let has_waiting_bytes =
                 hub.pump(now, peer, if is_lent { Flush::WholeDatagrams } else { Flush::All });
             self.hand_over(hub, has_waiting_bytes);
@@ -189,7 +197,7 @@ unsafe impl Transport for Udp {
         }
         let has_waiting_bytes = link.pace.hold() || {
             // A round that ran out of budget may be long past, but a reply comes from its handler.
-            let now = self.read_at.filter(|_| lane == Lane::Reply).unwrap_or_else(|| hub.now());
+            let now = self.read_at.filter(|_| lane == Lane::Reply).unwrap_or_else(monotonic_nanoseconds);
             let has_waiting_bytes = hub.pump(now, peer, Flush::All);
             hub.activate(peer).into_iter().for_each(|link| link.pace.sent());
             has_waiting_bytes
