@@ -343,8 +343,8 @@ impl Endpoint {
 
     /// Where the attached segment of `rank` lies in this process, if loads and stores reach it. It stays
     /// there until the endpoint is dropped. Polls until that is known.
-    pub fn mapping(&mut self, rank: Rank) -> Result<Option<Span>, Error> {
-        self.retry(|endpoint| {
+    pub fn mapping(&mut self, rank: Rank) -> Result<Option<*mut u8>, Error> {
+        let memory = self.retry(|endpoint| {
             endpoint.check(rank)?;
             let is_own = endpoint.name() == rank.into();
             if is_own || endpoint.segment(rank).is_empty() {
@@ -355,7 +355,8 @@ impl Endpoint {
                 Mapping::Pending => Err(Error::Full),
                 Mapping::Unmapped => Ok(None),
             }
-        })
+        })?;
+        Ok(memory.map(Span::as_ptr))
     }
 }
 

@@ -158,6 +158,24 @@ pub(crate) fn adopt_socket(descriptor: RawFd) -> io::Result<OwnedFd> {
     }
 }
 
+/// The user at the other end of a local socket. rustix cannot say, since its type has no room for the
+/// process id of zero that a peer in another PID namespace has.
+pub(crate) fn peer_user(socket: &OwnedFd) -> Option<u32> {
+    let (mut peer, mut len) =
+        (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as libc::socklen_t);
+    // SAFETY: the structure is valid for that length.
+    let status = unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut peer).cast(),
+            &mut len,
+        )
+    };
+    (status == 0).then_some(peer.uid)
+}
+
 /// A descriptor of our own for one that its owner keeps open during the call.
 pub(crate) fn duplicate(descriptor: RawFd) -> io::Result<OwnedFd> {
     // SAFETY: as the caller promises; for a wrong number the kernel gives an error.

@@ -415,8 +415,8 @@ fn large_jobs_keep_their_queues_within_eight_mebibytes_a_rank() {
             request.reply(answer.medium(&(), payload))
         })?;
         // Enough to go round every ring and both pools.
-        let payload = vec![0u8; 20_000];
-        for len in [100; 40].into_iter().chain([20_000]) {
+        let payload = vec![0u8; 65_000];
+        for len in [100; 40].into_iter().chain([65_000]) {
             (1..=256).try_for_each(|distance| {
                 endpoint.request(endpoint.neighbour(distance), echo.medium(&(), &payload[..len]))
             })?;

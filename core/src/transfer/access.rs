@@ -34,8 +34,17 @@ fn within(segment: Span, range: Range, len: u64) -> Option<Span> {
 impl Endpoint {
     /// The first `len` bytes of `range`, if they can be loaded and stored now: the fast path of a put or a
     /// get alone, for a caller that keeps the rest out of line. `None` says nothing of why.
+    ///
+    /// # Safety
+    /// The span is not used after the endpoint is dropped.
+    #[allow(unsafe_code)]
     #[inline(always)]
-    pub fn direct(&self, range: Range, len: u64) -> Option<Span> {
+    pub unsafe fn direct(&self, range: Range, len: u64) -> Option<Span> {
+        self.reachable(range, len)
+    }
+
+    #[inline(always)]
+    pub(super) fn reachable(&self, range: Range, len: u64) -> Option<Span> {
         let segment = self.shared.link.peers.open().get(usize::try_from(range.owner.key()).ok()?)?.direct;
         within(segment, range, len)
     }
@@ -53,7 +62,7 @@ impl Endpoint {
     #[inline(always)]
     fn put_directly<'a>(&mut self, to: Range, source: Source<'a>) -> Option<Source<'a>> {
         let local = if let Origin::Range(range) = source.0 { self.own(range) } else { source.span() };
-        match local.and_then(|local| Some((local, self.direct(to, local.len() as u64)?))) {
+        match local.and_then(|local| Some((local, self.reachable(to, local.len() as u64)?))) {
             Some((local, remote)) => remote.copy_from(local),
             None => return Some(source.rebuilt()),
         }
@@ -63,7 +72,7 @@ impl Endpoint {
     #[inline(always)]
     fn get_directly<'a>(&mut self, from: Range, mut sink: Sink<'a>) -> Option<Sink<'a>> {
         let local = if let Target::Range(range) = sink.0 { self.own(range) } else { sink.span() };
-        match local.and_then(|local| Some((local, self.direct(from, local.len() as u64)?))) {
+        match local.and_then(|local| Some((local, self.reachable(from, local.len() as u64)?))) {
             Some((local, remote)) => local.copy_from(remote),
             None => return Some(sink.rebuilt()),
         }

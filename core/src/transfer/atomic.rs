@@ -222,7 +222,7 @@ impl Endpoint {
     pub fn atomic_directly<T: Number>(&self, at: Range, atomic: Atomic<T>) -> Option<T> {
         let parts = atomic.parts();
         check(T::TYPE, parts.0).ok()?;
-        apply::<T>(self.direct(at, size_of::<T>() as u64)?, parts).map(T::from_word)
+        apply::<T>(self.reachable(at, size_of::<T>() as u64)?, parts).map(T::from_word)
     }
 
     fn submit_atomic(

@@ -60,7 +60,7 @@ fn is_exhaustion(error: Errno) -> bool {
 
 /// Anyone on the host can reach an abstract name, so both ends check who the other is.
 fn is_same_user(socket: &OwnedFd) -> bool {
-    sockopt::socket_peercred(socket).is_ok_and(|peer| peer.uid == rustix::process::geteuid())
+    crate::system::peer_user(socket) == Some(rustix::process::geteuid().as_raw())
 }
 
 pub(super) fn listen_locally(name: &str) -> Result<OwnedFd, StartError> {

@@ -80,7 +80,8 @@ fn get(call: Call, form: Form, into: Span, from: Option<Range>, flags: Flags) ->
 #[inline(always)]
 fn directly(tm: Tm, rank: u32, address: usize, len: usize, copy: impl FnOnce(Span)) -> Option<Handle> {
     let range = segment::world_range(tm, rank, address).filter(|_| (8..=16).contains(&len))?;
-    gate::peek(|endpoint| endpoint.direct(range, len as u64)).map(copy).map(|()| Handle::DONE)
+    // SAFETY: the span is used at once, and segments last until the process exits.
+    gate::peek(|endpoint| unsafe { endpoint.direct(range, len as u64) }).map(copy).map(|()| Handle::DONE)
 }
 
 macro_rules! put {

@@ -116,7 +116,7 @@ fn mapping(call: Call, rank: Rank, segment: &Segment, may_wait: bool) -> Option<
         return Some(0);
     } else if may_wait && segment.mapping.get().is_none() {
         let memory = call.check(gate::with(call, |runtime| runtime.job.mapping(rank)));
-        segment.mapping.get_or_init(|| memory.map_or(0, |memory| memory.as_ptr().expose_provenance()));
+        segment.mapping.get_or_init(|| memory.map_or(0, |memory| memory.expose_provenance()));
     }
     segment.mapping.get().copied()
 }
