@@ -78,6 +78,8 @@ pub(crate) struct Shared {
 ///
 /// It can be sent to another thread, handlers and all. Handlers run only inside its own methods. After a
 /// panic has unwound out of one of them, any call that would poll panics too.
+// Endpoints of different threads share no cache line.
+#[cfg_attr(not(target_os = "none"), repr(align(128)))]
 pub struct Endpoint {
     // Handlers and their state may hold kept messages, so they are dropped before the pool.
     pub(crate) handlers: Handlers,

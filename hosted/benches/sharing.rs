@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 
 const STREAMED: u64 = 300_000;
 const CALLS: u64 = 20_000;
+/// Enough streams for the scheduler to give each side a core.
+const WARM_UPS: usize = 10;
 const ROUNDS: usize = 15;
 
 /// Handlers that count, on either side of a stream or a round trip.
@@ -62,9 +64,9 @@ fn two_threads(pair: &mut [(Endpoint, Counting); 2]) -> Result<f64, Error> {
     let [(sender, counting), (receiver, theirs)] = pair;
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            (0..2).try_for_each(|_| theirs.stream(receiver, amring::Translation(0), false).map(drop))
+            (0..=WARM_UPS).try_for_each(|_| theirs.stream(receiver, amring::Translation(0), false).map(drop))
         });
-        counting.stream(sender, amring::Translation(0), true)?;
+        (0..WARM_UPS).try_for_each(|_| counting.stream(sender, amring::Translation(0), true).map(drop))?;
         counting.stream(sender, amring::Translation(0), true)
     })
 }
@@ -93,7 +95,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (mut pair, mut streams) = ([(a, ours), (b, theirs)], Vec::new());
     for _ in 0..ROUNDS {
         job.barrier()?;
-        counting.stream(&mut job, peer, is_first)?;
+        (0..WARM_UPS).try_for_each(|_| counting.stream(&mut job, peer, is_first).map(drop))?;
         let processes = counting.stream(&mut job, peer, is_first)?;
         if is_first {
             streams.push([processes, two_threads(&mut pair)?]);

@@ -94,8 +94,10 @@ impl OwnJob {
             (launch.arguments, launch.first_keeps_stderr) = (std::env::args_os().skip(1).collect(), true);
             return start(launch, self.transport);
         }
-        let chosen = Settings::from_environment()?.0.transport;
-        if self.transport.is_some_and(|transport| transport != chosen) {
+        // A bad setting is left to the join, which tells the other ranks of it.
+        if let (Some(transport), Ok((settings, _))) = (self.transport, Settings::from_environment())
+            && transport != settings.transport
+        {
             return Err(
                 "under a launcher, choose the transport with AMRING_TRANSPORT or `amring run --transport`"
                     .into(),
