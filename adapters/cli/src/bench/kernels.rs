@@ -165,10 +165,10 @@ impl Kernels {
             }
             (Kernel::Put, 0) => {
                 let done = self.done;
-                repeat(endpoint, operations, |endpoint, _| {
+                repeat(endpoint, operations, move |endpoint, _| {
                     endpoint.retry(
                         #[inline(always)]
-                        |endpoint| endpoint.try_put(remote, local, done).map(drop),
+                        move |endpoint| endpoint.try_put(remote, local, done).map(drop),
                     )
                 })?;
                 endpoint.wait(done)
