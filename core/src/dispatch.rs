@@ -6,7 +6,7 @@ use crate::link::Head;
 use crate::pvar::Count;
 use crate::token::Delivery;
 use crate::transport::{Consumed, Event, Lane};
-use crate::window::Batch;
+use crate::window::{Batch, read_repeat};
 use crate::{Cause, Endpoint, Error, Fault, Kind, Peer, Span, Tag};
 use zerocopy::IntoBytes;
 
@@ -83,6 +83,10 @@ impl Endpoint {
             }
             pooled += u32::from(delivery.frame.header.is_pooled());
             left -= 1;
+            // A lone message pays nothing for this, and firmware has no room for a second loop.
+            if cfg!(not(target_os = "none")) && budget - left > 1 && delivery.frame.payload.is_empty() {
+                (rest, left) = self.deliver_run(&delivery, rest, left);
+            }
         }
         if lane == Lane::Request && left < budget {
             let is_stream = left > 0 && self.shared.link.is_assured(peer);
@@ -95,6 +99,32 @@ impl Endpoint {
             .transport
             .release(batch, Consumed { bytes: batch.frames.len() - rest.len(), pooled });
         budget - left + if let Some(Stop::Malformed) = stop { self.cut_off(peer) } else { 0 }
+    }
+
+    /// Streams are mostly runs of Short messages with one header, which need checking only once. Delivers
+    /// those after `last`, up to `left`, and returns what remains of the batch and of the budget.
+    #[inline(never)]
+    fn deliver_run(&mut self, last: &Delivery<'_>, mut rest: Span, mut left: usize) -> (Span, usize) {
+        let delivery = &mut Delivery { ..*last };
+        let (header, may_reply) = (delivery.frame.header, delivery.lane == Lane::Request);
+        let is_plain =
+            header.first as u8 == Type::Short as u8 && header.payload_bytes == 0 && self.gate.open_types > 0;
+        let slot = self.handlers.open_mut().get_mut(usize::from(header.handler()));
+        let Some(Some(handler)) = slot.filter(|_| is_plain) else { return (rest, left) };
+        let (handler, mut verdict) = (&mut **handler, Verdict::Handled);
+        while verdict == Verdict::Handled
+            && left > 0
+            && (!may_reply || self.shared.link.is_assured(delivery.peer))
+            && let Some(after) = read_repeat(rest, &mut delivery.frame)
+        {
+            self.shared.link.delivering(delivery);
+            (verdict, rest, left) = (handler(&mut self.shared, delivery), after, left - 1);
+        }
+        if verdict != Verdict::Handled {
+            // Only a missing handler makes a frame wait.
+            let _ = self.follow_up(delivery, verdict);
+        }
+        (rest, left)
     }
 
     #[cold]

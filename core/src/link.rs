@@ -89,7 +89,14 @@ impl<'a> Head<'a> {
     fn write(&self, frame: Span, head_bytes: usize, payload_bytes: usize) -> Header {
         frame.skip(HEADER_BYTES).write(self.fields);
         frame.skip(HEADER_BYTES + self.fields.len()).write(self.tag_bytes());
-        frame.skip(HEADER_BYTES + self.fields.len() + self.tag_bytes().len()).write(self.arguments);
+        let arguments = frame.skip(HEADER_BYTES + self.fields.len() + self.tag_bytes().len());
+        match self.arguments.as_chunks::<4>() {
+            // The caller has just stored these, perhaps one by one, and a wider load would wait for that.
+            (words, []) if words.len() <= 4 && cfg!(not(target_os = "none")) => {
+                words.iter().enumerate().for_each(|(index, word)| arguments.skip(4 * index).write(word));
+            }
+            _ => arguments.write(self.arguments),
+        }
         Header::new(self.frame_type, self.handler, self.words(), head_bytes, payload_bytes)
             .tagged(self.tag != Tag::ALL)
     }

@@ -154,6 +154,20 @@ impl Batch {
     }
 }
 
+/// If the next frame has the very header of `frame`, which was checked and is a head alone, makes `frame`
+/// that one and returns what follows it.
+#[inline(always)]
+pub(crate) fn read_repeat(rest: Span, frame: &mut Frame<'_>) -> Option<Span> {
+    let head = frame.header.head_bytes();
+    header_at(rest)
+        .filter(|next| next.first == frame.header.first && next.payload_bytes == 0 && head <= rest.len())?;
+    // SAFETY: the same header passed `Batch::read`, and its head lies in the batch.
+    unsafe {
+        frame.words = slice::from_raw_parts(rest.as_ptr().add(HEADER_BYTES), frame.header.word_bytes());
+        Some(Span::new(rest.as_ptr().add(head), rest.len() - head))
+    }
+}
+
 /// One copy of the header at the start of `frames`, if one is published.
 #[inline(always)]
 fn header_at(frames: Span) -> Option<Header> {
