@@ -18,8 +18,10 @@ use std::time::{Duration, Instant};
 const SPINS: u32 = 300;
 /// A peer that is this slow is computing, and a wake-up is cheap beside it.
 const YIELD_FOR: Duration = Duration::from_micros(500);
-/// Yields before the clock is first read. Most waits among crowded ranks end within them.
+/// Most waits among crowded ranks end within this many yields, so those are not timed.
 const UNTIMED_YIELDS: u32 = 8;
+/// A yield that takes this long has let another thread run.
+const SWITCHED: Duration = Duration::from_micros(5);
 const NAP_MIN: Duration = Duration::from_micros(50);
 const NAP_MAX: Duration = Duration::from_millis(4);
 
@@ -29,6 +31,7 @@ pub(crate) struct Host {
     port: Port,
     watched: HashSet<Rank>,
     crowded: bool,
+    shares_core: bool,
     idle_since: Instant,
     stall_reported: bool,
 }
@@ -45,6 +48,7 @@ impl Host {
             port,
             watched: HashSet::new(),
             crowded,
+            shares_core: false,
             idle_since: Instant::now(),
             stall_reported: false,
         }
@@ -76,12 +80,18 @@ impl Platform for Host {
     }
 
     fn idle(&mut self, round: u32) -> Idle {
-        if round == UNTIMED_YIELDS {
-            (self.idle_since, self.stall_reported) = (Instant::now(), false);
-        } else if round > UNTIMED_YIELDS && self.idle_since.elapsed() > YIELD_FOR {
+        let start = (!self.crowded || round >= UNTIMED_YIELDS).then(Instant::now);
+        if let Some(start) = start.filter(|_| round == if self.crowded { UNTIMED_YIELDS } else { 0 }) {
+            (self.idle_since, self.stall_reported) = (start, false);
+        }
+        // Two ranks that yield to each other stay on their one core, but a sleeper is woken on an idle one.
+        if std::mem::take(&mut self.shares_core)
+            || start.is_some_and(|start| start - self.idle_since > YIELD_FOR)
+        {
             return Idle::Sleep;
         }
         std::thread::yield_now();
+        self.shares_core = !self.crowded && start.is_some_and(|start| start.elapsed() > SWITCHED);
         Idle::Poll
     }
 
