@@ -117,7 +117,7 @@ impl Endpoint {
             && (!may_reply || self.shared.link.is_assured(delivery.peer))
             && let Some(after) = read_repeat(rest, &mut delivery.frame)
         {
-            self.shared.link.delivering(delivery);
+            self.shared.link.delivering_short();
             (verdict, rest, left) = (handler(&mut self.shared, delivery), after, left - 1);
         }
         if verdict != Verdict::Handled {

@@ -134,6 +134,12 @@ impl Link {
         }
     }
 
+    /// As [`delivering`](Self::delivering), for a message that is known to be Short.
+    #[inline(always)]
+    pub fn delivering_short(&self) {
+        self.observer.arrivals.count_empty(Direction::Received, Kind::ShortRequest as usize);
+    }
+
     /// A message goes to its handler by the fast path. The loop around this has no register to spare, so
     /// each kind has its own instructions, with constant places.
     #[inline(always)]
