@@ -250,8 +250,8 @@ fn a_copy_of_the_board_shows_the_values_and_survives_any_damage() {
     let (phase, hidden) = (registry.register(&PHASE).unwrap(), registry.register(&COUNTER).unwrap());
     registry.store(phase, Object::NONE, &[(-1i64).into()]).and(registry.invalidate(hidden)).unwrap();
     registry.identify(77, 2);
-    let mut bytes = vec![0; registry.board().len()];
-    registry.board().read(&mut bytes);
+    let mut bytes = vec![0; registry.copy_board(&mut [])];
+    registry.copy_board(&mut bytes);
 
     let snapshot = Snapshot::parse(&bytes).unwrap();
     assert_eq!((snapshot.job(), snapshot.name().endpoint, snapshot.size()), (77, 2, 1));

@@ -165,9 +165,19 @@ impl Registry {
         Ok(Self { entries, len: 0, board, handles: Handles::new(storage, config)?, counts, peers })
     }
 
-    /// The memory that holds the definitions and values. [`Snapshot`](super::Snapshot) reads a copy of it.
-    pub fn board(&self) -> Span {
+    /// The memory that holds the definitions and values.
+    pub(crate) fn board(&self) -> Span {
         self.board.memory()
+    }
+
+    /// Copies the definitions and values, for [`Snapshot`](super::Snapshot) to read, if `bytes` is long
+    /// enough. Returns how many bytes they take.
+    pub fn copy_board(&self, bytes: &mut [u8]) -> usize {
+        let board = self.board();
+        if let Some(bytes) = bytes.get_mut(..board.len()) {
+            board.read(bytes);
+        }
+        board.len()
     }
 
     /// Tells readers of the board which job this is, and which of its rank's endpoints.
