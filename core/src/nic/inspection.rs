@@ -11,7 +11,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Inspection {
-    /// The [board](pvar::Registry::board) of its variables.
+    /// The [board](pvar::Registry::copy_board) of its variables.
     pub variables: Range,
     /// RLOG records, and then zeros.
     pub trace: Range,

@@ -9,7 +9,7 @@
 //! | Publish a value | [`Definition`], [`Registry::register`], [`Registry::add`], [`Registry::store`] |
 //! | Compute one on demand | [`Provider`], [`Endpoint::register_provider`](crate::Endpoint::register_provider) |
 //! | Measure part of a run | [`Registry::find_by_name`], [`Registry::open_session`], [`Registry::allocate`] |
-//! | Read another process's, or a device's | [`Registry::board`], [`Snapshot`] |
+//! | Read another process's, or a device's | [`Registry::copy_board`], [`Snapshot`] |
 
 mod board;
 mod definition;

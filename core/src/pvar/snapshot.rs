@@ -7,7 +7,7 @@ use zerocopy::{FromBytes, TryFromBytes};
 
 const DAMAGED: Error = Error::BadParameter("the board of variables is cut short or damaged");
 
-/// One endpoint's variables, as its [board](super::Registry::board) held them when it was copied.
+/// One endpoint's variables, as its [board](super::Registry::copy_board) held them when it was copied.
 #[derive(Clone, Copy)]
 pub struct Snapshot<'a> {
     bytes: &'a [u8],
