@@ -27,7 +27,7 @@ fn with_a_death(ranks: u32, victim: u32, settings: &[(&str, &str)], rank: impl F
         rank(&mut job);
         println!("survived");
         // Stays, so that the others lose only the victim.
-        let _ = job.wait_timeout(Duration::from_millis(300), |_| false);
+        let _ = job.wait_timeout(Duration::from_millis(1500), |_| false);
         assert!(matches!(job.finalize(), Err(Error::PeerLost(_))));
     });
     assert_eq!(ended.failure, Some(Failure::Killed(Rank(victim), libc::SIGKILL)));
@@ -83,7 +83,8 @@ fn what_a_rank_sent_before_it_died_arrives() {
     with_a_death(2, 1, &[], |endpoint| {
         let count = endpoint.store(0).unwrap();
         let note = endpoint.on_request(count, |count, _, (): &()| *count += 1).unwrap();
-        endpoint.barrier().unwrap();
+        // The death may be known before rank 0 has left the barrier.
+        let _ = endpoint.barrier();
         if endpoint.rank() == Rank(1) {
             (0..3000).for_each(|_| endpoint.request(Rank(0), note.short(&())).unwrap());
             raise(libc::SIGKILL);

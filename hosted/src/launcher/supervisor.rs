@@ -36,7 +36,8 @@ struct Process {
     status: Option<ExitStatus>,
     /// The status of a PMI abort that it asked for.
     aborted: Option<u8>,
-    was_signalled: bool,
+    /// The signals that the launcher has sent it.
+    signals: Vec<i32>,
 }
 
 impl Drop for Process {
@@ -120,7 +121,7 @@ impl Supervisor<'_> {
             streams,
             status: None,
             aborted: None,
-            was_signalled: false,
+            signals: Vec::new(),
         });
         Ok(())
     }
@@ -150,7 +151,7 @@ impl Supervisor<'_> {
             // One that has left the job by itself gets the grace period to give its own status.
             if signal == Signal::KILL || !self.ending.contains(&rank) || process.aborted.is_some() {
                 let _ = pidfd_send_signal(&process.exit, signal);
-                process.was_signalled = true;
+                process.signals.push(signal.as_raw());
             }
         }
     }
@@ -173,7 +174,7 @@ impl Supervisor<'_> {
         }
         let status = process.status?;
         match (status.code(), status.signal()) {
-            (_, Some(_)) if process.was_signalled => {
+            (_, Some(signal)) if process.signals.contains(&signal) => {
                 (!client.finalized).then_some(Failure::Unfinalized(rank))
             }
             (_, Some(signal)) => Some(Failure::Killed(rank, signal)),
@@ -215,7 +216,7 @@ impl Supervisor<'_> {
             _ => {
                 let _ = epoll::delete(&self.waiter.epoll, socket);
                 process.pmi = None;
-                // A dying rank's socket closes before any peer can fail because of it.
+                // This comes well before the exit of a rank that leaves the job and then cleans up.
                 if self.server.clients[rank].initialized && !self.server.clients[rank].finalized {
                     self.note_ending(rank);
                 }
@@ -270,11 +271,14 @@ impl Supervisor<'_> {
         for rank in 0..self.processes.len() {
             (0..2).for_each(|index| self.close_stream(rank, index));
         }
-        let failure = self
-            .ending
-            .iter()
-            .find_map(|&rank| self.failure(rank))
-            .or(self.output_error.map(Failure::Output));
+        // A killed rank's peers may fail before the kernel has closed its PMI socket. They fail by exiting
+        // or aborting, so any other signal is the cause.
+        let is_killed =
+            |failure: &Failure| matches!(failure, Failure::Killed(_, signal) if *signal != libc::SIGABRT);
+        let ranks = self.ending.iter().copied().chain(0..self.processes.len());
+        let killed = ranks.filter_map(|rank| self.failure(rank)).find(is_killed);
+        let first = self.ending.iter().find_map(|&rank| self.failure(rank));
+        let failure = killed.or(first).or(self.output_error.map(Failure::Output));
         if failure.is_some() {
             let _ = self.outlets[1].end_line();
         }
