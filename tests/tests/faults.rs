@@ -211,11 +211,14 @@ fn exiting_without_finalizing_is_a_failure() {
 fn a_rank_that_leaves_and_then_cleans_up_still_gives_its_own_status() {
     let ended = ended_by(2, |mut job| {
         if job.rank() == Rank(1) {
-            job.barrier().and_then(|()| job.barrier()).unwrap();
+            let met = job.barrier().and_then(|()| job.barrier());
+            // Even a launcher that is short of a core sees rank 0 leave first.
+            std::thread::sleep(Duration::from_millis(300));
+            met.unwrap();
         }
         job.barrier().unwrap();
         drop(job);
-        std::thread::sleep(Duration::from_millis(50));
+        std::thread::sleep(Duration::from_millis(600));
         std::process::exit(7);
     });
     assert_eq!(ended.failure, Some(Failure::Exited(Rank(0), 7)));

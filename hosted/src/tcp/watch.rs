@@ -65,10 +65,9 @@ impl Watch {
 
     /// Puts the busy socket back in the set. False if the kernel has no room for it there.
     pub fn rest(&mut self) -> bool {
-        let rested = self.busy.take_if(|(peer, socket)| self.waiter.add(socket, peer.0.into()).is_ok());
-        if rested.is_some() {
-            self.streak.1 = 0;
-        }
+        self.busy.take_if(|(peer, socket)| self.waiter.add(socket, peer.0.into()).is_ok());
+        // Even if none was busy: the last look before a sleep must not take a socket out of the set.
+        self.streak.1 = 0;
         self.busy.is_none()
     }
 }
