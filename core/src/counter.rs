@@ -118,6 +118,11 @@ impl Counters {
         }
     }
 
+    /// The first error among the operations that have ended, even while others are in flight.
+    pub fn first_error(&self, counter: Counter) -> Option<Error> {
+        self.entries[counter.index as usize].error
+    }
+
     fn recycle(&mut self, index: u32) {
         self.entries[index as usize].next_free = core::mem::replace(&mut self.first_free, index);
     }

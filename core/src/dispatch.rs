@@ -7,7 +7,7 @@ use crate::pvar::Count;
 use crate::token::Delivery;
 use crate::transport::{Consumed, Event, Lane};
 use crate::window::{Batch, read_repeat};
-use crate::{Cause, Endpoint, Error, Fault, Kind, MemoryKind, Peer, Span, Tag};
+use crate::{Cause, Endpoint, Error, Fault, Kind, MemoryKind, Peer, Span, Tag, TypeName};
 use zerocopy::IntoBytes;
 
 /// The most frames taken from one lane in one round, so that no peer starves another.
@@ -68,23 +68,26 @@ impl Endpoint {
     fn drain(&mut self, batch: &Batch, budget: usize) -> usize {
         let Batch { peer, lane, .. } = *batch;
         let mut delivery = Delivery { peer, lane, frame: Frame::EMPTY, extent: None, tag: Tag::ALL };
-        let (mut rest, mut pooled, mut stop) = (batch.frames, 0, None);
+        let (mut rest, mut pooled, mut is_malformed) = (batch.frames, 0, false);
         let budget = if self.shared.link.receiving(peer, lane) { budget } else { 0 };
         let mut left = budget;
         while left > 0 {
-            let step = match batch.read(rest, &mut delivery.frame) {
-                Ok(None) => break,
-                Ok(Some(after)) => self.handle(&delivery).map(|()| rest = after),
-                Err(Malformed) => Err(Stop::Malformed),
+            let Ok(after) = batch.read(rest, &mut delivery.frame, &mut pooled) else {
+                is_malformed = true;
+                break;
             };
-            if let Err(why) = step {
-                stop = Some(why);
+            let Some(after) = after else { break };
+            if let Err(stop) = self.handle(&delivery) {
+                pooled -= u32::from(delivery.frame.header.is_pooled());
+                is_malformed = matches!(stop, Stop::Malformed);
                 break;
             }
-            pooled += u32::from(delivery.frame.header.is_pooled());
-            left -= 1;
+            (rest, left) = (after, left - 1);
             // A lone message pays nothing for this, and firmware has no room for a second loop.
-            if cfg!(not(target_os = "none")) && budget - left > 1 && delivery.frame.payload.is_empty() {
+            if cfg!(not(target_os = "none"))
+                && delivery.frame.header.first as u8 == Type::Short as u8
+                && left + 1 < budget
+            {
                 (rest, left) = self.deliver_run(&delivery, rest, left);
             }
         }
@@ -98,7 +101,7 @@ impl Endpoint {
             .link
             .transport
             .release(batch, Consumed { bytes: batch.frames.len() - rest.len(), pooled });
-        budget - left + if let Some(Stop::Malformed) = stop { self.cut_off(peer) } else { 0 }
+        budget - left + if is_malformed { self.cut_off(peer) } else { 0 }
     }
 
     /// Streams are mostly runs of Short messages with one header, which need checking only once. Delivers
@@ -107,11 +110,13 @@ impl Endpoint {
     fn deliver_run(&mut self, last: &Delivery<'_>, mut rest: Span, mut left: usize) -> (Span, usize) {
         let delivery = &mut Delivery { ..*last };
         let (header, may_reply) = (delivery.frame.header, delivery.lane == Lane::Request);
-        let is_plain =
-            header.first as u8 == Type::Short as u8 && header.payload_bytes == 0 && self.gate.open_types > 0;
+        let is_plain = header.payload_bytes() == 0 && self.gate.open_types > 0;
         let slot = self.handlers.open_mut().get_mut(usize::from(header.handler()));
-        let Some(Some(handler)) = slot.filter(|_| is_plain) else { return (rest, left) };
-        let (handler, mut verdict) = (&mut **handler, Verdict::Handled);
+        let Some(Some(handler)) = slot else { return (rest, left) };
+        if !is_plain || !handler.takes.admits(header.argument_type()) {
+            return (rest, left);
+        }
+        let (handler, mut verdict) = (&mut *handler.call, Verdict::Handled);
         while verdict == Verdict::Handled
             && left > 0
             && (!may_reply || self.shared.link.is_assured(delivery.peer))
@@ -153,10 +158,11 @@ impl Endpoint {
 
     #[inline(always)]
     fn deliver(&mut self, delivery: &Delivery<'_>) -> Result<(), Stop> {
-        let verdict = match self.handlers.open_mut().get_mut(usize::from(delivery.frame.header.handler())) {
-            Some(Some(handler)) => {
+        let header = delivery.frame.header;
+        let verdict = match self.handlers.open_mut().get_mut(usize::from(header.handler())) {
+            Some(Some(handler)) if handler.takes.admits(header.argument_type()) => {
                 self.shared.link.delivering(delivery);
-                handler(&mut self.shared, delivery)
+                (handler.call)(&mut self.shared, delivery)
             }
             _ => self.deliver_traced(delivery),
         };
@@ -176,8 +182,17 @@ impl Endpoint {
                 let frame_type = header.type_code();
                 let refusal =
                     Refusal { frame_type, is_request: is_request.into(), cause: cause as u8, reserved: 0 };
-                let head = Head { handler, ..Head::library(Type::Returned, refusal.as_bytes()) };
-                let sent = self.shared.link.send(delivery.peer, Lane::Reply, head, Span::EMPTY);
+                let mut head = Head { handler, ..Head::library(Type::Returned, refusal.as_bytes()) };
+                let mut name = Span::EMPTY;
+                if cfg!(not(target_os = "none"))
+                    && cause == Cause::WrongType
+                    && let Some(registered) = &self.handlers[usize::from(handler)]
+                {
+                    let whole = registered.takes.name().as_bytes();
+                    name = Span::of(&whole[..whole.len().min(self.shared.link.payload_bytes_max)]);
+                    head.argument_type = header.argument_type();
+                }
+                let sent = self.shared.link.send(delivery.peer, Lane::Reply, head, name);
                 self.shared.link.refused(delivery, cause, sent.is_err());
             }
         }
@@ -219,12 +234,16 @@ impl Endpoint {
             (Type::Returned, Lane::Reply) => {
                 let refusal: Refusal = frame.take()?;
                 self.count_setback();
-                self.report(&Fault::Returned {
-                    to: self.shared.link.name(peer),
-                    handler: frame.header.handler(),
-                    kind: Kind::from_wire(refusal.frame_type).ok_or(Malformed)?,
-                    is_request: refusal.is_request != 0,
-                    cause: Cause::from_wire(refusal.cause).ok_or(Malformed)?,
+                let (to, handler) = (self.shared.link.name(peer), frame.header.handler());
+                self.report(&match Cause::from_wire(refusal.cause).ok_or(Malformed)? {
+                    Cause::WrongType if cfg!(not(target_os = "none")) => {
+                        let sent = self.name_of_type(frame.header.argument_type());
+                        Fault::WrongType { to, handler, sent, expected: TypeName::new(frame.payload) }
+                    }
+                    cause => {
+                        let kind = Kind::from_wire(refusal.frame_type).ok_or(Malformed)?;
+                        Fault::Returned { to, handler, kind, is_request: refusal.is_request != 0, cause }
+                    }
                 });
             }
             (

@@ -1,6 +1,6 @@
 //! What calls return ([`Error`]) and what reaches the error handler ([`Fault`]).
 
-use crate::{Kind, Name, Rank};
+use crate::{Kind, Name, Rank, TypeName};
 use core::fmt;
 
 /// Why a call or an operation failed.
@@ -49,7 +49,8 @@ pub enum Error {
     DeviceMemory,
     /// A device or its driver failed or is missing, as the text says.
     Device(&'static str),
-    /// The members of a team passed different barrier names, or started different collectives.
+    /// The members of a team passed different barrier names or started different collectives, or one left the
+    /// job or destroyed the team in place of starting this one.
     Mismatch,
     /// The operation was taken out of the pending queue before it began.
     Cancelled,
@@ -112,6 +113,8 @@ pub enum Cause {
     Device,
     /// It has a Long payload, and the receiver has no segment.
     NoSegment,
+    /// Its arguments have another type than the handler takes. The sender gets [`Fault::WrongType`].
+    WrongType,
 }
 
 impl Cause {
@@ -126,6 +129,7 @@ impl Cause {
             Self::Freed,
             Self::Device,
             Self::NoSegment,
+            Self::WrongType,
         ];
         all.into_iter().find(|&cause| cause as u8 == code)
     }
@@ -147,6 +151,18 @@ pub enum Fault {
         is_request: bool,
         /// Why it was refused.
         cause: Cause,
+    },
+    /// A message was not delivered, because the receiver's handler at that index takes another type. The two
+    /// ranks have probably registered their handlers in different orders. By default this ends the job.
+    WrongType {
+        /// Where it was sent.
+        to: Name,
+        /// The handler index that it named.
+        handler: u8,
+        /// The type of its arguments.
+        sent: &'static str,
+        /// The type that the receiver's handler takes.
+        expected: TypeName,
     },
     /// A handler returned an error. By default this ends the job.
     HandlerFailed {
@@ -184,7 +200,9 @@ impl fmt::Display for Error {
             Self::DeviceMemory => f.write_str(
                 "device memory takes only puts, gets and Long payloads, by the range that its owner made",
             ),
-            Self::Mismatch => f.write_str("the team's members disagree on a barrier's name or a collective"),
+            Self::Mismatch => f.write_str(
+                "the team's members disagree on a barrier's name or a collective, or one left in place of joining it",
+            ),
             Self::Cancelled => f.write_str("the operation was cancelled"),
             Self::Undelivered => f.write_str("the call or its reply could not be delivered"),
             Self::TimedOut => f.write_str("timed out"),
@@ -217,6 +235,7 @@ impl fmt::Display for Cause {
             Self::NoHandler => "no handler is registered there",
             Self::WrongDirection => "that handler takes only the other of requests and replies",
             Self::WrongArguments => "that handler takes a different number of arguments",
+            Self::WrongType => "that handler takes another type of arguments",
             Self::WrongTag => "the endpoint's tag refuses it",
             Self::UnknownSender => "the endpoint has a tag, and no translation for the sender",
             Self::Freed => "the endpoint has been freed",
@@ -234,6 +253,11 @@ impl fmt::Display for Fault {
                 let what = if *is_request { "request" } else { "reply" };
                 write!(f, "{to} returned a {kind:?} {what} for handler {handler}: {cause}")
             }
+            Self::WrongType { to, handler, sent, expected } => write!(
+                f,
+                "handler {handler} takes `{sent}` here, but `{expected}` on {to}; register handlers in the same \
+                 order on every rank"
+            ),
             Self::HandlerFailed { handler, error } => write!(f, "handler {handler} failed: {error}"),
             Self::PeerLost(rank) => Error::PeerLost(*rank).fmt(f),
             Self::Freed(name) => Error::Freed(*name).fmt(f),

@@ -6,13 +6,14 @@
 //! | 1 | 1 | Handler index |
 //! | 2 | 1 | Number of 32-bit words |
 //! | 3 | 1 | Length of the head, a multiple of 16 |
-//! | 4 | 4 | Length of the payload |
+//! | 4 | 4 | Length of the payload in the low 17 bits, and above them a message's [`TypeCode`] |
 //! | 8 | 4 each | The words: a type's own fields, any tag, then the user's arguments |
 //! | head − 4 | 4 | If pooled, the payload's offset in the pool |
 //! | head | | Otherwise the payload, padded to a multiple of 16 |
 //!
 //! The first four bytes are never all zero, and are stored last: they publish the frame.
 
+use crate::argument_type::TypeCode;
 use crate::{ARGUMENTS_MAX, Tag};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
@@ -25,6 +26,9 @@ pub const HEAD_BYTES_MAX: usize = head_bytes(WORDS_MAX + 1);
 pub(crate) const WORDS_MAX: usize = (size_of::<Extent>() + size_of::<Tag>()) / 4 + ARGUMENTS_MAX;
 
 pub(crate) const HEADER_BYTES: usize = 8;
+pub(crate) const LENGTH_BITS: u32 = 17;
+/// The longest payload that a header can describe.
+pub(crate) const PAYLOAD_BYTES_MAX: usize = (1 << LENGTH_BITS) - 1;
 const POOLED: u32 = 0x80;
 const TAGGED: u32 = 0x40;
 
@@ -56,7 +60,8 @@ pub(crate) enum Type {
     Fragment,
     /// Nothing: the end of a ring, or a draft that was given up.
     Skip,
-    /// A message that could not be delivered, as a [`Refusal`].
+    /// A message that could not be delivered, as a [`Refusal`]. For a wrong argument type, the payload names the
+    /// handler's, and the header has the code that was sent.
     Returned,
     /// In these two the handler index is 1 if the region lies in device memory.
     Put,
@@ -105,14 +110,29 @@ pub(crate) struct Malformed;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Header {
     pub first: u32,
-    pub payload_bytes: u32,
+    pub second: u32,
 }
 
 impl Header {
     #[inline]
     pub const fn new(frame_type: Type, handler: u8, words: usize, head: usize, payload: usize) -> Self {
         let first = u32::from_le_bytes([frame_type as u8, handler, words as u8, head as u8]);
-        Self { first, payload_bytes: payload as u32 }
+        Self { first, second: payload as u32 }
+    }
+
+    #[inline]
+    pub const fn typed(self, code: TypeCode) -> Self {
+        Self { second: self.second | code.0, ..self }
+    }
+
+    #[inline]
+    pub const fn argument_type(self) -> TypeCode {
+        TypeCode(self.second & !(PAYLOAD_BYTES_MAX as u32))
+    }
+
+    #[inline]
+    pub const fn payload_bytes(self) -> u32 {
+        self.second & PAYLOAD_BYTES_MAX as u32
     }
 
     #[inline]
@@ -169,11 +189,10 @@ impl Header {
     /// The frame's length, if its parts fit each other and the `available` bytes.
     #[inline]
     pub fn frame_bytes(self, available: usize) -> Result<usize, Malformed> {
-        let (head, mask) = (self.head_bytes(), FRAME_ALIGNMENT as u64 - 1);
-        let inline = if self.is_pooled() { 0 } else { u64::from(self.payload_bytes) };
-        let bytes = head as u64 + ((inline + mask) & !mask);
-        let sound = head.is_multiple_of(FRAME_ALIGNMENT) && HEADER_BYTES + self.word_bytes() <= head;
-        if sound && bytes <= available as u64 { Ok(bytes as usize) } else { Err(Malformed) }
+        let head = self.head_bytes();
+        let bytes = head + if self.is_pooled() { 0 } else { aligned(self.payload_bytes() as usize) };
+        let sound = head.is_multiple_of(FRAME_ALIGNMENT) && self.word_bytes() + HEADER_BYTES <= head;
+        if sound && bytes <= available { Ok(bytes) } else { Err(Malformed) }
     }
 }
 
@@ -186,7 +205,7 @@ pub(crate) struct Frame<'a> {
 }
 
 impl Frame<'_> {
-    pub const EMPTY: Self = Self { header: Header { first: 0, payload_bytes: 0 }, words: &[], payload: &[] };
+    pub const EMPTY: Self = Self { header: Header { first: 0, second: 0 }, words: &[], payload: &[] };
 
     /// Takes the tag off the front of the words, once the fields are gone.
     pub fn take_tag(&mut self) -> Result<Tag, Malformed> {

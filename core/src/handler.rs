@@ -1,5 +1,6 @@
 //! Registering handlers.
 
+use crate::argument_type::{ArgumentType, TypeCode};
 use crate::endpoint::Shared;
 use crate::observe::Gated;
 use crate::storage::{Owned, unsize};
@@ -15,7 +16,15 @@ pub(crate) enum Verdict {
     Refused(Cause),
 }
 
-pub(crate) type Handlers = Gated<Option<Owned<dyn FnMut(&mut Shared, &Delivery<'_>) -> Verdict + Send>>>;
+type Call = Owned<dyn FnMut(&mut Shared, &Delivery<'_>) -> Verdict + Send>;
+
+/// An entry of the handler table.
+pub(crate) struct Registered {
+    pub call: Call,
+    pub takes: ArgumentType,
+}
+
+pub(crate) type Handlers = Gated<Option<Registered>>;
 pub(crate) type ErrorHandler = Owned<dyn FnMut(&Fault) + Send>;
 
 /// What a handler may return: nothing, or a result whose error becomes [`Fault::HandlerFailed`].
@@ -107,8 +116,9 @@ impl Registrar<'_> {
                 None => Verdict::Refused(Cause::WrongArguments),
             }
         };
-        endpoint.handlers[index] = Some(unsize!(endpoint.storage.own(call)?));
-        Ok(Handler::at(index as u8))
+        let takes = ArgumentType::of::<A>();
+        endpoint.handlers[index] = Some(Registered { call: unsize!(endpoint.storage.own(call)?), takes });
+        Ok(Handler::typed(index as u8, takes.code()))
     }
 }
 
@@ -147,6 +157,12 @@ impl Endpoint {
     /// Chooses the index of the next handler, which replaces any that is there.
     pub fn at(&mut self, index: u8) -> Registrar<'_> {
         Registrar { endpoint: self, index: Some(index) }
+    }
+
+    /// The argument type that has `code`, if one of this endpoint's handlers takes it.
+    pub(crate) fn name_of_type(&self, code: TypeCode) -> &'static str {
+        let found = self.handlers.iter().flatten().find(|handler| handler.takes.code() == code);
+        found.map_or("another type", |handler| handler.takes.name())
     }
 
     /// Takes every [`Fault`] from now on, so that none of them ends the job.

@@ -24,6 +24,7 @@ extern crate std;
 #[cfg(target_endian = "big")]
 compile_error!("amring's shared layouts are little-endian");
 
+mod argument_type;
 mod bundle;
 mod collective;
 mod counter;
@@ -62,12 +63,14 @@ mod token;
 mod transfer;
 mod translation;
 mod transport;
+mod type_name;
 mod wait;
 mod window;
 mod worklist;
 
+pub use argument_type::TypeName;
 pub use bundle::{Bundle, Events};
-pub use collective::{Collective, CollectiveConfig, Reduction, Team};
+pub use collective::{Collective, CollectiveConfig, Elements, Reduction, Team, Untyped};
 pub use counter::{Counter, Status, Track};
 pub use endpoint::{Config, Endpoint, Limits};
 pub use error::{Cause, Error, Fault, Resource};

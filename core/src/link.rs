@@ -6,7 +6,7 @@ mod slot;
 pub(crate) use head::Head;
 pub(crate) use slot::Slot;
 
-use crate::frame::{aligned, head_bytes};
+use crate::frame::{PAYLOAD_BYTES_MAX, aligned, head_bytes};
 use crate::observe::{Gated, Observer, Tally};
 use crate::storage::{Owned, fill_in};
 use crate::transfer::PeerQueue;
@@ -82,7 +82,8 @@ impl Link {
     }
 
     pub fn furnish(&mut self, storage: &mut Storage, config: &Config) -> Result<(), Error> {
-        self.payload_bytes_max = self.transport.capabilities(config.rank.into()).payload_bytes_max;
+        self.payload_bytes_max =
+            self.transport.capabilities(config.rank.into()).payload_bytes_max.min(PAYLOAD_BYTES_MAX);
         self.size = config.size;
         // The counts of freed endpoints gather in one more entry, which is never a peer's.
         let spare = cfg!(not(target_os = "none")) && config.peers_max > config.size;

@@ -1,5 +1,6 @@
 //! A message before it is sent: a typed handler index, arguments and a payload.
 
+use crate::argument_type::TypeCode;
 use crate::error::at_most;
 use crate::frame::{Extent, Type};
 use crate::link::Head;
@@ -80,10 +81,18 @@ impl Arguments for [u32] {
 
 /// The index of a handler that takes `A`, on whichever rank a message goes to.
 ///
-/// Ranks that register the same handlers in the same order get the same indices.
+/// Ranks that register the same handlers in the same order get the same indices. If the receiver's handler at
+/// this index takes another type, the message comes back as [`Fault::WrongType`](crate::Fault::WrongType).
 pub struct Handler<A: ?Sized = [u32]> {
-    index: u8,
+    id: HandlerId,
     arguments: PhantomData<fn(&A)>,
+}
+
+/// A handler as a frame names it.
+#[derive(Clone, Copy)]
+pub(crate) struct HandlerId {
+    pub index: u8,
+    pub argument_type: TypeCode,
 }
 
 impl<A: ?Sized> Clone for Handler<A> {
@@ -96,21 +105,27 @@ impl<A: ?Sized> Copy for Handler<A> {}
 
 impl<A: ?Sized> core::fmt::Debug for Handler<A> {
     fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
-        write!(f, "Handler({})", self.index)
+        write!(f, "Handler({})", self.id.index)
     }
 }
 
 impl<A: Arguments + ?Sized> Handler<A> {
-    /// The handler that receivers register [`at`](crate::Endpoint::at) `index`.
+    /// The handler that receivers register [`at`](crate::Endpoint::at) `index`. They check only the size of
+    /// its arguments, so it also reaches a handler that is written in C.
     #[inline]
     pub const fn at(index: u8) -> Self {
-        Self { index, arguments: PhantomData }
+        Self::typed(index, TypeCode::UNCHECKED)
+    }
+
+    #[inline]
+    pub(crate) const fn typed(index: u8, argument_type: TypeCode) -> Self {
+        Self { id: HandlerId { index, argument_type }, arguments: PhantomData }
     }
 
     /// Its slot, of 256.
     #[inline]
     pub const fn index(self) -> u8 {
-        self.index
+        self.id.index
     }
 
     /// A message of arguments only.
@@ -133,7 +148,7 @@ impl<A: Arguments + ?Sized> Handler<A> {
 
     #[inline]
     pub(crate) fn envelope(self, kind: Kind, arguments: &A, offset: u64) -> Envelope<'_> {
-        Envelope { kind, handler: self.index, arguments: arguments.encode(), offset, tag: Tag::ALL }
+        Envelope { kind, handler: self.id, arguments: arguments.encode(), offset, tag: Tag::ALL }
     }
 }
 
@@ -148,7 +163,7 @@ pub struct Message<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct Envelope<'a> {
     pub kind: Kind,
-    pub handler: u8,
+    pub handler: HandlerId,
     pub arguments: &'a [u8],
     pub offset: u64,
     pub tag: Tag,
@@ -167,7 +182,8 @@ impl Envelope<'_> {
         let fields = if self.kind == Kind::Long { extent.as_bytes() } else { &[] };
         then(Head {
             frame_type: self.kind.frame_type(),
-            handler: self.handler,
+            handler: self.handler.index,
+            argument_type: self.handler.argument_type,
             fields,
             tag: self.tag,
             arguments: self.arguments,

@@ -37,7 +37,7 @@ bitflags::bitflags! {
 pub struct Capabilities {
     /// The driver's name.
     pub name: &'static str,
-    /// The longest payload of one frame.
+    /// The longest payload of one frame. The core uses no more than 128 KiB − 1.
     pub payload_bytes_max: usize,
     /// What it does beyond carrying frames.
     pub features: Features,
@@ -203,6 +203,10 @@ pub unsafe trait Transport: Send {
     fn create_segment(&mut self, _bytes: usize) -> Result<Option<Span>, Error> {
         Ok(None)
     }
+
+    /// Frees what [`create_segment`](Self::create_segment) gave, because the attach has failed. No peer has
+    /// been told to map it.
+    fn destroy_segment(&mut self) {}
 
     /// Where the segment of `peer`, which has been attached, is mapped.
     fn map(&mut self, _peer: Peer) -> Mapping {

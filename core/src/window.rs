@@ -106,7 +106,7 @@ impl Window {
     #[inline(always)]
     pub(crate) fn publish(&mut self, frame: Span, header: Header) -> bool {
         debug_assert!(frame.as_ptr() == self.cursor && header.frame_bytes(self.room()) == Ok(frame.len()));
-        frame.part(4, 4).write(&header.payload_bytes.to_le_bytes());
+        frame.part(4, 4).write(&header.second.to_le_bytes());
         self.cursor = frame.as_ptr().wrapping_add(frame.len());
         let bell = self.bell.0;
         // SAFETY: the frame is aligned and not empty, and a window with room has a bell.
@@ -134,27 +134,35 @@ pub struct Batch {
 
 impl Batch {
     /// Checks the frame at the start of `rest`, which is what is left of the batch, and returns what
-    /// follows it. The caller drops `frame` before releasing the batch.
+    /// follows it. It counts a pooled frame in `pooled`. The caller drops `frame` before releasing the batch.
     #[inline(always)]
-    pub(crate) fn read(&self, rest: Span, frame: &mut Frame<'_>) -> Result<Option<Span>, Malformed> {
+    pub(crate) fn read(
+        &self,
+        rest: Span,
+        frame: &mut Frame<'_>,
+        pooled: &mut u32,
+    ) -> Result<Option<Span>, Malformed> {
         let Some(header) = header_at(rest) else { return Ok(None) };
-        let (start, head, len) = (rest.as_ptr(), header.head_bytes(), header.payload_bytes as usize);
-        // A frame of a head alone has a branch of its own, so that the next frame's address is known sooner.
-        let (bytes, payload) = if len == 0 && !header.is_pooled() {
-            (Header { payload_bytes: 0, ..header }.frame_bytes(rest.len())?, start)
-        } else if header.is_pooled() {
+        frame.header = header;
+        let (start, head, len) = (rest.as_ptr(), header.head_bytes(), header.payload_bytes() as usize);
+        let (bytes, payload) = if header.is_pooled() {
             let bytes = header.frame_bytes(rest.len())?;
             // SAFETY: `frame_bytes` found the head, of 16 bytes or more, inside the batch.
             let at = unsafe { span::load(start.add(head - 4).cast(), Ordering::Relaxed) };
             let is_sound = !self.pool.is_empty() && (at as usize).is_multiple_of(FRAME_ALIGNMENT);
-            (bytes, self.pool.get(at.into(), len as u64).filter(|_| is_sound).ok_or(Malformed)?.as_ptr())
+            let payload = self.pool.get(at.into(), len as u64).filter(|_| is_sound).ok_or(Malformed)?;
+            *pooled += 1;
+            (bytes, payload.as_ptr())
+        } else if len == 0 {
+            // A frame of a head alone has a branch of its own, so that the next frame's address is known sooner.
+            (Header { second: 0, ..header }.frame_bytes(rest.len())?, start)
         } else {
             (header.frame_bytes(rest.len())?, start.wrapping_add(head))
         };
         // SAFETY: all three were checked to lie in lent memory, and no rank rewrites a published frame.
         unsafe {
             let words = slice::from_raw_parts(start.add(HEADER_BYTES), header.word_bytes());
-            *frame = Frame { header, words, payload: slice::from_raw_parts(payload, len) };
+            (frame.words, frame.payload) = (words, slice::from_raw_parts(payload, len));
             Ok(Some(Span::new(start.add(bytes), rest.len() - bytes)))
         }
     }
@@ -164,12 +172,14 @@ impl Batch {
 /// that one and returns what follows it.
 #[inline(always)]
 pub(crate) fn read_repeat(rest: Span, frame: &mut Frame<'_>) -> Option<Span> {
-    let head = frame.header.head_bytes();
-    header_at(rest)
-        .filter(|next| next.first == frame.header.first && next.payload_bytes == 0 && head <= rest.len())?;
+    let next = header_at(rest)?;
+    let head = next.head_bytes();
+    if next.first != frame.header.first || next.second != frame.header.second || head > rest.len() {
+        return None;
+    }
     // SAFETY: the same header passed `Batch::read`, and its head lies in the batch.
     unsafe {
-        frame.words = slice::from_raw_parts(rest.as_ptr().add(HEADER_BYTES), frame.header.word_bytes());
+        frame.words = slice::from_raw_parts(rest.as_ptr().add(HEADER_BYTES), frame.words.len());
         Some(Span::new(rest.as_ptr().add(head), rest.len() - head))
     }
 }
@@ -183,7 +193,7 @@ fn header_at(frames: Span) -> Option<Header> {
     unsafe {
         // Acquire: pairs with the release in `Window::publish`.
         let first = span::load(words, Ordering::Acquire);
-        (first != 0).then(|| Header { first, payload_bytes: span::load(words.add(1), Ordering::Relaxed) })
+        (first != 0).then(|| Header { first, second: span::load(words.add(1), Ordering::Relaxed) })
     }
 }
 

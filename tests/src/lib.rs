@@ -46,6 +46,8 @@ macro_rules! for_each_case {
         $each!(messages, kept_messages_outlive_their_handlers, 2);
         $each!(messages, handlers_may_be_registered_after_attach, 5);
         $each!(refusals, undeliverable_messages_return, 2);
+        $each!(refusals, a_handler_of_another_type_is_never_run, 3);
+        $each!(refusals, a_failed_attach_can_be_repeated, 3);
         $each!(refusals, limits_are_errors_at_the_caller, 2);
         $each!(refusals, bad_accesses_touch_no_memory, 2);
         $each!(refusals, a_key_outlives_its_region_as_an_error, 2);

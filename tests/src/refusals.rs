@@ -3,7 +3,7 @@
 use crate::fixture::{Outcome, ensure, ensure_eq, read, segment, settle};
 use amring_core::{
     Atomic, Cause, Collective, Endpoint, Error, Fault, Handler, Kind, Operator, Range, Rank, Reduction,
-    Stride, Team,
+    Stride, Team, Track,
 };
 
 /// Each cause reaches the sender's error handler, and the job goes on.
@@ -57,6 +57,34 @@ pub fn undeliverable_messages_return(endpoint: &mut Endpoint) -> Outcome {
     let expected = &expected[..2 - dropped[from.index()] as usize];
     endpoint.wait_until(|endpoint| endpoint[faults].len() >= expected.len())?;
     ensure_eq!(&endpoint[faults][..], expected);
+    Ok(())
+}
+
+/// The last rank registers one handler more, ahead of the one that all share, so that index means two types.
+pub fn a_handler_of_another_type_is_never_run(endpoint: &mut Endpoint) -> Outcome {
+    let (faults, calls) = (endpoint.store(Vec::new())?, endpoint.store(0)?);
+    endpoint.on_error(faults, |faults, fault| faults.push(*fault))?;
+    segment(endpoint)?;
+    let odd = Rank(endpoint.size() - 1);
+    if endpoint.rank() == odd {
+        endpoint.on_request(calls, |calls, _, _: &f64| *calls += 1)?;
+    }
+    let add = endpoint.on_request(calls, |calls, _, _: &u64| *calls += 1)?;
+    endpoint.barrier()?;
+    if endpoint.rank() != odd {
+        // A run of equal headers, and then each other way to send.
+        (0..5).try_for_each(|_| endpoint.request(odd, add.short(&7)))?;
+        endpoint.request(odd, add.medium(&7, &[1u8; 200]))?;
+        endpoint.request(odd, add.long(&7, &vec![1u8; endpoint.limits().long_bytes_max][..], 0))?;
+        endpoint.prepare(odd, 8)?.medium(add, &7, 8)?;
+        endpoint.retry(|endpoint| endpoint.queue_request(odd, add.short(&7), Track::NONE))?;
+        endpoint.flush(odd)?;
+        let expected = format!("handler {} takes `u64` here, but `f64` on rank {odd};", add.index());
+        ensure_eq!(endpoint[faults].len(), 9);
+        ensure!(endpoint[faults].iter().all(|fault| fault.to_string().starts_with(&expected)));
+    }
+    endpoint.barrier()?;
+    ensure_eq!(endpoint[calls], 0);
     Ok(())
 }
 
@@ -143,7 +171,7 @@ pub fn a_key_outlives_its_region_as_an_error(endpoint: &mut Endpoint) -> Outcome
     Ok(())
 }
 
-/// A different kind, length, root or operator on one member. Later collectives still work.
+/// A different kind, length, root, operator or element type on one member. Later collectives still work.
 pub fn disagreeing_collectives_fail_everywhere(endpoint: &mut Endpoint) -> Outcome {
     let odd = endpoint.rank().0 + 1 == endpoint.size();
     let expected = if endpoint.size() > 1 { Err(Error::Mismatch) } else { Ok(()) };
@@ -160,7 +188,35 @@ pub fn disagreeing_collectives_fail_everywhere(endpoint: &mut Endpoint) -> Outco
         expected
     );
     ensure_eq!(endpoint.run(Team::WORLD, Collective::broadcast(endpoint.rank().0, &mut values)), expected);
+    let (mut signed, mut unsigned) = (-1i32, 1u32);
+    let own = match odd {
+        true => Collective::allreduce(&mut signed, Reduction::with(i32::max)),
+        false => Collective::allreduce(&mut unsigned, Reduction::with(u32::max)),
+    };
+    ensure_eq!(endpoint.run(Team::WORLD, own), expected);
+    let mistyped = Collective::allreduce(&mut values[..2], sum).with_source(&[1.5f32, 2.5]);
+    ensure!(matches!(endpoint.run(Team::WORLD, mistyped), Err(Error::Invalid(_))));
+    let team = endpoint.split(Team::WORLD, Some(0), 0)?.ok_or(Error::Unsupported)?;
+    ensure_eq!(
+        if odd { endpoint.destroy(team) } else { endpoint.run(team, Collective::barrier()) },
+        expected
+    );
     endpoint.run(Team::WORLD, Collective::allreduce(&mut values, sum))?;
     ensure!(values == [endpoint.size(); 1000]);
+    Ok(())
+}
+
+/// An attach that fails on one rank leaves no rank with a segment, and the next one works.
+pub fn a_failed_attach_can_be_repeated(endpoint: &mut Endpoint) -> Outcome {
+    let (me, next) = (endpoint.rank(), endpoint.neighbour(1));
+    for failing in [Rank(0), Rank(endpoint.size() - 1)] {
+        ensure!(endpoint.attach(if me == failing { 1 << 62 } else { 4096 }).is_err());
+        ensure!(endpoint.segment(me).is_empty() && endpoint.segment(next).is_empty());
+    }
+    let own = endpoint.attach(8192 + 8 * me.index())?;
+    endpoint.put(endpoint.segment(next).at(8000), &next.0)?;
+    settle(endpoint)?;
+    ensure!(endpoint.attach(4096).is_err());
+    ensure!(read(endpoint, own.part(8000, 4))? == me.0.to_le_bytes());
     Ok(())
 }

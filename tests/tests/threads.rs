@@ -259,3 +259,30 @@ fn a_call_that_is_returned_ends_in_an_error() {
     );
     assert!(shared.driver().is_some_and(|_driver| shared.driver().is_none()));
 }
+
+#[test]
+fn a_procedure_that_no_message_can_carry_is_refused_when_it_is_registered() {
+    let mut job = Job::join().unwrap();
+    let too_large = Some(Error::TooLarge { len: 70_000, max: 65_536 });
+    assert_eq!(
+        Procedure::<u64, [u8; 70_000]>::register(&mut job, (), |(), _, _| [0; 70_000]).err(),
+        too_large
+    );
+    assert_eq!(Procedure::<[u8; 70_000], u64>::register(&mut job, (), |(), _, _| 0).err(), too_large);
+    assert!(Procedure::<u64, [u8; 65_536]>::register(&mut job, (), |(), _, _| [0; 65_536]).is_ok());
+}
+
+#[test]
+fn procedures_that_differ_in_their_types_name_both() {
+    let ended = common::job(common::launch(2, &[]), || {
+        let mut job = Job::join().unwrap();
+        if job.rank() == Rank(0) {
+            Procedure::<f64, u64>::register(&mut job, (), |(), _, _| 0).unwrap();
+            job.wait_until(|_| false).unwrap();
+        }
+        let double = Procedure::<u64, u64>::register(&mut job, (), |(), _, value| 2 * value).unwrap();
+        let shared = SharedEndpoint::new(job).unwrap();
+        shared.block_on(shared.call(Rank(0), double, &7)).unwrap();
+    });
+    assert!(ended.stderr.contains("<u64, u64>` here") && ended.stderr.contains("<f64, u64>` on rank 0"));
+}

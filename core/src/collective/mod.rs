@@ -6,6 +6,7 @@
 //! said that it is ready. So a frame always has a place to go, and collectives travel on the lane that always drains.
 
 mod bulk;
+mod elements;
 mod exchange;
 mod job;
 mod meeting;
@@ -16,6 +17,7 @@ mod schedule;
 mod task;
 mod team;
 
+pub use elements::{Elements, Untyped};
 pub use reduction::Reduction;
 pub use task::Collective;
 pub use team::Team;

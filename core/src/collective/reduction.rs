@@ -1,31 +1,64 @@
 //! Combining two arrays of elements, in memory that is never lent as a slice.
 #![allow(unsafe_code)]
 
+use super::Untyped;
 use crate::number::NO_FLOAT_BITS;
-use crate::{Error, Number, Operator, Span};
+use crate::{Error, Number, Operator, Span, type_name};
+use core::marker::PhantomData;
 use zerocopy::{FromBytes, IntoBytes};
 
 /// Sets `out` to `left` combined with `right`, element by element. `out` is `left`, or apart from both.
 type Combine = unsafe fn(out: Span, left: Span, right: Span, context: *const ());
 
-/// How a reduction combines elements. It is taken to be associative and commutative; for a given team
-/// and length the order is always the same, so floating-point results repeat.
-#[derive(Clone, Copy, Debug)]
-pub struct Reduction {
+/// Set in the code of every reduction that is not built in.
+const USER_DEFINED: u32 = 1 << 31;
+
+/// How a reduction combines elements of type `T`. It is taken to be associative and commutative; for a given
+/// team and length the order is always the same, so floating-point results repeat.
+///
+/// A collective takes it only with a buffer of those [`Elements`](crate::Elements).
+pub struct Reduction<T = Untyped> {
     element_bytes: usize,
     /// Tells members that passed different reductions apart.
-    pub(super) code: u8,
+    pub(super) code: u32,
     combine: Option<Combine>,
     context: *const (),
+    element: PhantomData<fn(T) -> T>,
 }
 
 // SAFETY: the context is a function, or was promised to be usable on any thread.
-unsafe impl Send for Reduction {}
+unsafe impl<T> Send for Reduction<T> {}
+
+impl<T> Clone for Reduction<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Reduction<T> {}
+
+impl<T> core::fmt::Debug for Reduction<T> {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        write!(f, "Reduction<{}>", core::any::type_name::<T>())
+    }
+}
+
+impl<T> Reduction<T> {
+    /// The same reduction for any buffer, for a program that chooses the element type at run time.
+    #[inline]
+    pub fn untyped(self) -> Reduction {
+        Reduction::new(self.element_bytes, self.code, self.combine, self.context)
+    }
+
+    #[inline]
+    const fn new(element_bytes: usize, code: u32, combine: Option<Combine>, context: *const ()) -> Self {
+        Self { element_bytes, code, combine, context, element: PhantomData }
+    }
+}
 
 impl Reduction {
     /// For collectives that combine nothing.
-    pub(super) const NONE: Self =
-        Self { element_bytes: 1, code: 0, combine: Some(|_, _, _, _| ()), context: core::ptr::null() };
+    pub(super) const NONE: Self = Self::new(1, 0, Some(|_, _, _, _| ()), core::ptr::null());
 
     /// The bitwise or of bytes.
     pub(super) const UNION: Self =
@@ -33,7 +66,7 @@ impl Reduction {
 
     /// A built-in operator on elements of type `T`.
     #[inline]
-    pub fn of<T: Number>(operator: Operator) -> Self {
+    pub fn of<T: Number>(operator: Operator) -> Reduction<T> {
         macro_rules! combine {
             ($($name:ident),*) => {
                 match operator {$(
@@ -44,23 +77,18 @@ impl Reduction {
         let combine = combine!(Add, Multiply, Min, Max, And, Or, Xor);
         let exists =
             !(T::TYPE.is_float() && matches!(operator, Operator::And | Operator::Or | Operator::Xor));
-        let code = 2 + 8 * T::TYPE as u8 + operator as u8;
-        Self {
-            element_bytes: size_of::<T>(),
-            code,
-            combine: exists.then_some(combine),
-            context: core::ptr::null(),
-        }
+        let code = 1 + 8 * T::TYPE as u32 + operator as u32;
+        Reduction::new(size_of::<T>(), code, exists.then_some(combine), core::ptr::null())
     }
 
     /// The user's own operation on elements of type `T`.
-    pub fn with<T: FromBytes + IntoBytes>(operation: fn(T, T) -> T) -> Self {
+    pub fn with<T: FromBytes + IntoBytes>(operation: fn(T, T) -> T) -> Reduction<T> {
         unsafe fn combine<T: FromBytes + IntoBytes>(out: Span, left: Span, right: Span, context: *const ()) {
             // SAFETY: `with` made the context from this very type.
             zip(out, left, right, unsafe { core::mem::transmute::<*const (), fn(T, T) -> T>(context) });
         }
-        // SAFETY: `combine` stays inside its spans, and its context is a function.
-        unsafe { Self::raw(size_of::<T>(), combine::<T>, operation as *const ()) }
+        let code = USER_DEFINED | type_name::hash_of::<T>();
+        Reduction::new(size_of::<T>(), code, Some(combine::<T>), operation as *const ())
     }
 
     /// An operation on whole arrays, for other languages. `combine(out, left, right, context)` gets spans
@@ -74,7 +102,7 @@ impl Reduction {
         combine: unsafe fn(Span, Span, Span, *const ()),
         context: *const (),
     ) -> Self {
-        Self { element_bytes, code: 1, combine: Some(combine), context }
+        Self::new(element_bytes, USER_DEFINED | element_bytes as u32, Some(combine), context)
     }
 
     #[inline]

@@ -83,7 +83,7 @@ impl Endpoint {
         self.run_any_task(team, &task)
     }
 
-    fn run_any_task(&mut self, team: Team, task: &Task) -> Result<(), Error> {
+    pub(super) fn run_any_task(&mut self, team: Team, task: &Task) -> Result<(), Error> {
         self.traced(
             task.form,
             #[inline(always)]
@@ -143,7 +143,7 @@ impl Endpoint {
 
     /// Queues a task, and goes as far with it as the frames that have arrived allow.
     #[inline]
-    fn enqueue(&mut self, team: Team, task: &Task) -> Result<Status, Error> {
+    pub(super) fn enqueue(&mut self, team: Team, task: &Task) -> Result<Status, Error> {
         let state = self.teams.get(team)?;
         if state.in_flight == state.tasks.len() {
             return Err(Error::Full);

@@ -1,10 +1,12 @@
 //! A collective as the user describes it, and as a team queues it.
 
-use super::reduction::Reduction;
+use super::{Elements, Reduction, Untyped};
 use crate::error::at_most;
 use crate::region::{Pin, Regions};
 use crate::rlog::{Activity, StateId};
+use crate::type_name::element_of;
 use crate::{Counter, Error, Sink, Source, Span};
+use core::any::type_name;
 
 /// In the order of their states in a trace.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,6 +38,9 @@ pub struct Collective<'a> {
     name: Option<u32>,
     mismatched: bool,
     reduction: Reduction,
+    /// The name of the reduction's element type, and whether the source has another.
+    element: Option<&'static str>,
+    is_source_mistyped: bool,
     source: Option<Source<'a>>,
     buffer: Sink<'a>,
 }
@@ -43,7 +48,23 @@ pub struct Collective<'a> {
 impl<'a> Collective<'a> {
     #[inline]
     fn new(form: Form, root: u32, buffer: Sink<'a>, reduction: Reduction) -> Self {
-        Self { form, root, name: None, mismatched: false, reduction, source: None, buffer }
+        Self {
+            form,
+            root,
+            name: None,
+            mismatched: false,
+            reduction,
+            element: None,
+            is_source_mistyped: false,
+            source: None,
+            buffer,
+        }
+    }
+
+    #[inline]
+    fn reducing<T>(form: Form, root: u32, buffer: Sink<'a>, reduction: Reduction<T>) -> Self {
+        let element = (type_name::<T>() != type_name::<Untyped>()).then(type_name::<T>);
+        Self { element, ..Self::new(form, root, buffer, reduction.untyped()) }
     }
 
     /// Ends when every member has started it. It matches a barrier of any name.
@@ -74,14 +95,14 @@ impl<'a> Collective<'a> {
     /// Combines all members' elements into the `buffer` of `root`. The others' buffers are not written,
     /// and are ignored if they give a source.
     #[inline]
-    pub fn reduce(root: u32, buffer: impl Into<Sink<'a>>, reduction: Reduction) -> Self {
-        Self::new(Form::Reduce, root, buffer.into(), reduction)
+    pub fn reduce<T>(root: u32, buffer: impl Elements<'a, T>, reduction: Reduction<T>) -> Self {
+        Self::reducing(Form::Reduce, root, buffer.into(), reduction)
     }
 
     /// Combines all members' elements into every `buffer`, with the same bits on each.
     #[inline]
-    pub fn allreduce(buffer: impl Into<Sink<'a>>, reduction: Reduction) -> Self {
-        Self::new(Form::Allreduce, 0, buffer.into(), reduction)
+    pub fn allreduce<T>(buffer: impl Elements<'a, T>, reduction: Reduction<T>) -> Self {
+        Self::reducing(Form::Allreduce, 0, buffer.into(), reduction)
     }
 
     /// Fills `buffer`, of one block per member, with every member's own block.
@@ -96,9 +117,15 @@ impl<'a> Collective<'a> {
     }
 
     /// Takes this member's contribution from `source` in place of the buffer.
+    ///
+    /// A reduction fails with [`Error::Invalid`] if `source` is a reference to anything but its own element
+    /// type or bytes. `Source::from(source)` passes any memory.
     #[inline]
-    pub fn with_source(self, source: impl Into<Source<'a>>) -> Self {
-        Self { source: Some(source.into()), ..self }
+    pub fn with_source<S: Into<Source<'a>>>(self, source: S) -> Self {
+        let given = type_name::<S>();
+        let is_source_mistyped = given.starts_with('&')
+            && self.element.is_some_and(|wanted| ![element_of(wanted), "u8"].contains(&element_of(given)));
+        Self { source: Some(source.into()), is_source_mistyped, ..self }
     }
 
     #[inline]
@@ -125,6 +152,9 @@ impl<'a> Collective<'a> {
             return Err(Error::NoSuchRank { rank: root, size: place.size });
         }
         reduction.check()?;
+        if self.is_source_mistyped {
+            return Err(Error::Invalid("a reduction's source has the same element type as its buffer"));
+        }
         at_most(reduction.element_bytes(), piece_bytes)?;
         task.pins[0] = regions.resolve_sink(&mut self.buffer)?;
         task.output = self.buffer.span().ok_or(NOT_CONTIGUOUS)?;
@@ -156,11 +186,11 @@ impl<'a> Collective<'a> {
         } else if task.input.overlaps(task.output) && (task.input != own || form == Form::AllToAll) {
             return Err(Error::Invalid("a collective's source overlaps its buffer"));
         }
-        let described = (len as u64).rotate_left(32)
+        let described = (len as u64).rotate_left(36)
             ^ u64::from(root) << 12
             ^ u64::from(reduction.code) << 4
             ^ form as u64;
-        task.signature = (described.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32 | 2;
+        task.signature = (described.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32 | 4;
         Ok(task)
     }
 }
@@ -203,6 +233,10 @@ impl Task {
         in_bulk: false,
         done: Counter::OWN,
     };
+
+    /// The barrier that ends a team. It matches no other collective, so a member that still expects one gets
+    /// an error, and not a success that the others took no part in.
+    pub const LAST: Self = Self { signature: 2, ..Self::BARRIER };
 
     /// Whether another member's signature is that of the same collective.
     #[inline]

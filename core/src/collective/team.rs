@@ -119,6 +119,8 @@ pub(crate) struct Teams {
     /// Teams that can move without any further frame.
     pub(super) runnable: Worklist,
     created: u32,
+    /// Every team has started its last collective.
+    pub(super) is_leaving: bool,
     /// Every rank's segment length: one entry if they are all alike.
     pub(super) segment_bytes: Owned<[u64]>,
 }
@@ -130,6 +132,11 @@ impl Teams {
         state
             .filter(|state| state.generation == team.generation)
             .ok_or(Error::Invalid("there is no such team"))
+    }
+
+    /// The team in `slot`, if there is one.
+    pub(super) fn at(&self, slot: usize) -> Option<Team> {
+        self.table[slot].as_ref().map(|state| Team { slot: slot as u16, generation: state.generation })
     }
 
     #[inline]
@@ -190,8 +197,9 @@ impl Endpoint {
     }
 
     /// Divides `parent` into one team for each colour, ordered by `key` and then as in the parent. Every
-    /// member calls this; one that gives no colour gets no team.
+    /// member calls this; one that gives no colour gets no team. If it fails on one member, it fails on all.
     pub fn split(&mut self, parent: Team, colour: Option<u32>, key: i64) -> Result<Option<Team>, Error> {
+        const ELSEWHERE: &str = "another member ran out of memory while the team was being split";
         let place = self.teams.get(parent)?.place;
         let slot = self.teams.table.iter().position(Option::is_none).map_or(NO_SLOT, |slot| slot as u32);
         let own = Applicant {
@@ -201,14 +209,20 @@ impl Endpoint {
             parent_rank: place.me,
             slot,
         };
-        let mut applicants = self.storage.table(place.size as usize, |_| own)?;
+        let applicants = self.storage.table(place.size as usize, |_| own);
+        let mut applicants = self.agree(parent, applicants, ELSEWHERE)?;
         self.run(parent, Collective::allgather(&mut *applicants))?;
         if applicants.iter().any(|applicant| applicant.joins != 0 && applicant.slot == NO_SLOT) {
             return Err(Error::Exhausted(Resource::Teams));
         }
         let team = colour.map(|colour| self.found(parent, &mut applicants, colour, slot as u16)).transpose();
-        // No member may hear of the team before it has made it.
-        self.run(parent, Collective::barrier()).and(team)
+        // This is also the barrier that keeps a member from hearing of the team before it has made it.
+        let agreed = self.agree(parent, team, ELSEWHERE);
+        // After a loss, others may have succeeded and will send frames, so the slot stays taken.
+        if let (Ok(Some(team)), Err(Error::Invalid(_))) = (team, agreed) {
+            self.teams.table[usize::from(team.slot)] = None;
+        }
+        agreed
     }
 
     fn found(
@@ -246,7 +260,7 @@ impl Endpoint {
             return Err(Error::Invalid("the world team cannot be destroyed"));
         }
         // After a failure, frames for the team may still come, so its slot is never used again.
-        self.run(team, Collective::barrier())?;
+        self.run_any_task(team, &Task::LAST)?;
         self.teams.runnable.remove(team.slot.into());
         self.teams.table[usize::from(team.slot)] = None;
         Ok(())

@@ -1,5 +1,6 @@
 //! Writing the part of a frame that precedes its payload.
 
+use crate::argument_type::TypeCode;
 use crate::frame::{HEADER_BYTES, Header, Type};
 use crate::{Span, Tag};
 use zerocopy::IntoBytes;
@@ -9,6 +10,7 @@ use zerocopy::IntoBytes;
 pub(crate) struct Head<'a> {
     pub frame_type: Type,
     pub handler: u8,
+    pub argument_type: TypeCode,
     /// The type's own fields, in whole words.
     pub fields: &'a [u8],
     pub tag: Tag,
@@ -19,7 +21,14 @@ impl<'a> Head<'a> {
     /// The head of one of the library's own frames.
     #[inline]
     pub fn library(frame_type: Type, fields: &'a [u8]) -> Self {
-        Self { frame_type, handler: 0, fields, tag: Tag::ALL, arguments: &[] }
+        Self {
+            frame_type,
+            handler: 0,
+            argument_type: TypeCode::UNCHECKED,
+            fields,
+            tag: Tag::ALL,
+            arguments: &[],
+        }
     }
 
     #[inline]
@@ -45,6 +54,7 @@ impl<'a> Head<'a> {
             _ => arguments.write(self.arguments),
         }
         Header::new(self.frame_type, self.handler, self.words(), head_bytes, payload_bytes)
+            .typed(self.argument_type)
             .tagged(self.tag != Tag::ALL)
     }
 }

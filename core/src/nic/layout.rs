@@ -12,7 +12,7 @@ use crate::{Error, Rank, Span};
 use core::sync::atomic::Ordering;
 
 /// The version of the window's layout and of the frames in it. Both sides must have the same.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The longest cache line that a window allows for. A window starts at a multiple of this.
 pub const LINE_BYTES: usize = 128;

@@ -137,8 +137,8 @@ fn the_layout_is_pinned() {
     let words =
         |at: usize, count| (0..count).map(|i| window.skip(at + 4 * i).load(Relaxed)).collect::<Vec<_>>();
     let start = 0xffff_ff00;
-    assert_eq!(words(0, 12), [0x5752_4d41, 1, 256, 128, 2, 0, 0, 0, start + 16, start, start, start]);
-    assert_eq!(words(128, 12), [0x5752_4d41, 1, 256, 128, 2, 0, 0, 0, start, start, start, start]);
+    assert_eq!(words(0, 12), [0x5752_4d41, 2, 256, 128, 2, 0, 0, 0, start + 16, start, start, start]);
+    assert_eq!(words(128, 12), [0x5752_4d41, 2, 256, 128, 2, 0, 0, 0, start, start, start, start]);
     assert_eq!(words(256, 3), [0x1001_0002, 0, 0]);
 }
 

@@ -175,7 +175,10 @@ impl Link {
             // No instruction. It keeps the compiler from merging the branches, which costs more.
             compiler_fence(Ordering::Release);
         } else {
-            arrivals.count(Direction::Received, (Kind::MediumRequest as usize, header.payload_bytes.into()));
+            arrivals.count(
+                Direction::Received,
+                (Kind::MediumRequest as usize, delivery.frame.payload.len() as u64),
+            );
         }
     }
 
@@ -245,17 +248,23 @@ impl Link {
 }
 
 impl Endpoint {
-    /// Delivers a message that the fast path found no handler for, as happens to all while tracing.
+    /// Delivers a message that the fast path found no fitting handler for, as happens to all while tracing.
     #[cold]
     pub(crate) fn deliver_traced(&mut self, delivery: &Delivery<'_>) -> Verdict {
         let index = delivery.frame.header.handler();
-        let Some(Some(handler)) = self.handlers.get_mut(usize::from(index)).filter(|_| COUNTING) else {
+        let Some(Some(handler)) = self.handlers.get_mut(usize::from(index)) else {
             return Verdict::Refused(Cause::NoHandler);
         };
+        if !handler.takes.admits(delivery.frame.header.argument_type()) {
+            return Verdict::Refused(Cause::WrongType);
+        }
+        if !COUNTING {
+            return Verdict::Refused(Cause::NoHandler);
+        }
         let link = &mut self.shared.link;
         link.pass(delivery.peer, Direction::Received, arriving(delivery));
         let entered = link.observer.enter();
-        let verdict = handler(&mut self.shared, delivery);
+        let verdict = (handler.call)(&mut self.shared, delivery);
         self.shared.link.observer.leave(entered, || Some(StateId::handler(index)));
         verdict
     }

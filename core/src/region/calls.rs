@@ -38,8 +38,18 @@ impl Endpoint {
             Some(memory) => self.set_segment(memory),
             None => self.allocate_segment(bytes),
         };
-        self.shared.regions.is_attached = range.is_ok();
+        match range {
+            Ok(_) => self.shared.regions.is_attached = true,
+            Err(_) => self.shared.link.transport.destroy_segment(),
+        }
         range
+    }
+
+    /// Undoes [`create_segment`](Self::create_segment), for an attach that has failed.
+    pub(crate) fn destroy_segment(&mut self) {
+        self.close_region(RegionId::SEGMENT, RegionId::SEGMENT);
+        self.shared.regions.is_attached = false;
+        self.shared.link.transport.destroy_segment();
     }
 
     pub(crate) fn open_segment(&mut self, place: Place, backing: Backing) -> Result<Range, Error> {

@@ -44,7 +44,7 @@ fn receive(reader: &mut Reader) -> Result<Option<(u8, usize)>, Malformed> {
     loop {
         let batch = Batch { peer: Peer(0), lane: Lane::Request, frames: reader.frames(), pool: Span::EMPTY };
         let mut frame = Frame::EMPTY;
-        let Some(rest) = batch.read(batch.frames, &mut frame)? else { return Ok(None) };
+        let Some(rest) = batch.read(batch.frames, &mut frame, &mut 0)? else { return Ok(None) };
         let is_skip = frame.header.frame_type()? == Type::Skip;
         // Through spans, so that loom sees the reads.
         let mut bytes = std::vec![0; if is_skip { 0 } else { frame.words.len() + frame.payload.len() }];

@@ -49,7 +49,7 @@ impl PeerQueue {
 pub(super) enum Work {
     Message {
         kind: Kind,
-        handler: u8,
+        handler: crate::message::HandlerId,
         arguments: heapless::Vec<u8, { 4 * ARGUMENTS_MAX }>,
         offset: u64,
         tag: Tag,

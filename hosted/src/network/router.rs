@@ -177,6 +177,10 @@ unsafe impl<Near: Transport, Far: Transport> Transport for Router<Near, Far> {
         self.near.create_segment(bytes)
     }
 
+    fn destroy_segment(&mut self) {
+        self.near.destroy_segment();
+    }
+
     fn map(&mut self, peer: Peer) -> Mapping {
         route!(self, peer, map(peer))
     }

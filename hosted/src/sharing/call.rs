@@ -9,8 +9,16 @@ use std::marker::PhantomData;
 use std::task::Waker;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-/// A call's key among those outstanding, and its number among all, so that a late reply finds no other's.
-type Ticket = [u32; 2];
+/// Names one call of a procedure from `A` to `R`. The types are here so that ranks which disagree on them get
+/// [`Fault::WrongType`](amring_core::Fault::WrongType).
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C, packed)]
+struct Call<A, R> {
+    /// Its key among the outstanding calls, and its number among all, so that a late reply finds no other's.
+    key: u32,
+    number: u32,
+    types: PhantomData<fn(A) -> R>,
+}
 
 struct Outstanding<R> {
     number: u32,
@@ -26,9 +34,8 @@ struct Calls<R> {
 /// A function from `A` to `R` that peers can [`call`](SharedEndpoint::call). It takes two handler slots, so
 /// callers and servers register their procedures in the same order.
 pub struct Procedure<A, R> {
-    request: Handler<Ticket>,
+    request: Handler<Call<A, R>>,
     calls: State<Calls<R>>,
-    argument: PhantomData<fn(A)>,
 }
 
 impl<A, R> Clone for Procedure<A, R> {
@@ -44,44 +51,53 @@ fn payload<T: FromBytes>(token: &Token<'_>) -> Result<T, Error> {
         .map_err(|_| Error::Invalid("caller and server disagree on a procedure's types"))
 }
 
-impl<A: FromBytes + IntoBytes + Immutable, R: FromBytes + IntoBytes + Immutable + Send + 'static>
+impl<A: FromBytes + IntoBytes + Immutable + 'static, R: FromBytes + IntoBytes + Immutable + Send + 'static>
     Procedure<A, R>
 {
-    /// Has `serve` answer calls, as a request handler would. Both types are at most a Medium payload.
+    /// Has `serve` answer calls, as a request handler would. Fails with [`Error::TooLarge`] if either
+    /// type is larger than a Medium payload.
     pub fn register<C: Context>(
         endpoint: &mut Endpoint,
         context: C,
         mut serve: impl FnMut(&mut C::Value, &mut Token<'_>, A) -> R + Send + 'static,
     ) -> Result<Self, Error> {
+        let (len, max) = (size_of::<A>().max(size_of::<R>()), endpoint.limits().medium_bytes_max);
+        if len > max {
+            return Err(Error::TooLarge { len: len as u64, max: max as u64 });
+        }
         let calls = endpoint.store(Calls { outstanding: Slab::new(), made: 0 })?;
-        let answer = endpoint.on_reply(calls, |calls: &mut Calls<R>, reply, &[key, number]: &Ticket| {
-            if let Some(call) = calls.outstanding.get_mut(key as usize).filter(|call| call.number == number) {
-                call.reply = Some(payload(&reply)?);
-                call.waker.take().into_iter().for_each(Waker::wake);
-            }
-            Ok(())
-        })?;
-        let request = endpoint.on_request(context, move |value, mut request, ticket: &Ticket| {
+        let answer =
+            endpoint.on_reply(calls, |calls: &mut Calls<R>, reply, &Call::<A, R> { key, number, .. }| {
+                if let Some(call) =
+                    calls.outstanding.get_mut(key as usize).filter(|call| call.number == number)
+                {
+                    call.reply = Some(payload(&reply)?);
+                    call.waker.take().into_iter().for_each(Waker::wake);
+                }
+                Ok(())
+            })?;
+        let request = endpoint.on_request(context, move |value, mut request, call: &Call<A, R>| {
             let argument = payload(&request)?;
             let result = serve(value, &mut request, argument);
-            request.reply(answer.medium(ticket, &result))
+            request.reply(answer.medium(call, &result))
         })?;
-        Ok(Self { request, calls, argument: PhantomData })
+        Ok(Self { request, calls })
     }
 
     #[inline]
     fn send(self, endpoint: &mut Endpoint, to: impl Destination, argument: &A) -> Result<usize, Error> {
         let calls = &mut endpoint[self.calls];
-        let ticket = [calls.outstanding.vacant_key() as u32, calls.made];
-        match endpoint.try_request(to, self.request.medium(&ticket, argument)) {
+        let call =
+            Call { key: calls.outstanding.vacant_key() as u32, number: calls.made, types: PhantomData };
+        match endpoint.try_request(to, self.request.medium(&call, argument)) {
             Err(Error::Full) => {
-                _ = endpoint.queue_request(to, self.request.medium(&ticket, argument), Track::NONE)?
+                _ = endpoint.queue_request(to, self.request.medium(&call, argument), Track::NONE)?
             }
             sent => sent?,
         }
         let calls = &mut endpoint[self.calls];
         calls.made = calls.made.wrapping_add(1);
-        Ok(calls.outstanding.insert(Outstanding { number: ticket[1], reply: None, waker: None }))
+        Ok(calls.outstanding.insert(Outstanding { number: call.number, reply: None, waker: None }))
     }
 }
 
@@ -96,7 +112,7 @@ impl<E: BorrowMut<Endpoint> + Send + 'static> SharedEndpoint<E> {
         argument: &A,
     ) -> Result<R, Error>
     where
-        A: FromBytes + IntoBytes + Immutable,
+        A: FromBytes + IntoBytes + Immutable + 'static,
         R: FromBytes + IntoBytes + Immutable + Send + 'static,
     {
         let send = |endpoint: &mut Endpoint, _: &Waker| {

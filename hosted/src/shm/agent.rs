@@ -2,14 +2,14 @@
 
 use super::layout::{Layout, Memory};
 use super::pair::Pair;
-use crate::error::{Doing, StartError};
-use crate::mesh::{Agent, Mailbox, Note, Topic};
+use crate::error::StartError;
+use crate::mesh::{Agent, Mailbox, Note, Topic, lock};
 use crate::system::SharedMemory;
 use crate::waiter::Waker;
 use amring_core::Peer;
 use std::collections::HashSet;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// With the sender's memory file and waker. The first asks for the second in return.
@@ -39,12 +39,12 @@ pub(super) struct Home {
     file: Arc<OwnedFd>,
     waker: Waker,
     is_fenced: bool,
-    segment: OnceLock<Arc<OwnedFd>>,
+    segment: Mutex<Option<Arc<OwnedFd>>>,
 }
 
 impl Home {
     pub fn new(memory: Memory, file: OwnedFd, waker: Waker, is_fenced: bool) -> Self {
-        Self { memory, file: Arc::new(file), waker, is_fenced, segment: OnceLock::new() }
+        Self { memory, file: Arc::new(file), waker, is_fenced, segment: Mutex::default() }
     }
 
     pub fn offer(&self, to: Peer, is_first: bool) -> Note {
@@ -53,8 +53,8 @@ impl Home {
         Note::new(Topic::Shm, &body).with([self.file.clone(), self.waker.0.clone()])
     }
 
-    pub fn share_segment(&self, file: OwnedFd) {
-        self.segment.get_or_init(|| Arc::new(file));
+    pub fn share_segment(&self, file: Option<OwnedFd>) {
+        *lock(&self.segment) = file.map(Arc::new);
     }
 }
 
@@ -98,11 +98,11 @@ impl Agent for ShmAgent {
             }
             (SEGMENT_REQUEST, []) => {
                 let answer = Note::new(Topic::Shm, &Body { what: SEGMENT, ..Body::default() });
-                Ok(Some(answer.with(Vec::from_iter(self.home.segment.get().cloned()))))
+                Ok(Some(answer.with(Vec::from_iter(lock(&self.home.segment).clone()))))
             }
             (SEGMENT, files) => {
-                let memory =
-                    files.first().map(SharedMemory::map).transpose().doing("map a peer's segment")?;
+                // Without the address space to map it, this rank reaches it by messages.
+                let memory = files.first().and_then(|file| SharedMemory::map(file).ok());
                 self.news.post(News::Segment(from, memory));
                 Ok(None)
             }

@@ -59,8 +59,9 @@ pub(crate) struct Shm {
     news: Arc<Mailbox<News>>,
     port: Port,
     direct: bool,
-    /// This rank's own, and those of lost peers.
-    segments: Vec<SharedMemory>,
+    segment: Option<SharedMemory>,
+    /// The user may still have their addresses.
+    lost_peers_segments: Vec<SharedMemory>,
     /// The memory of rank 0, which holds the meeting place even after that rank is lost.
     meeting: Option<Memory>,
 }
@@ -85,7 +86,8 @@ impl Shm {
             news,
             port,
             direct: settings.direct,
-            segments: Vec::new(),
+            segment: None,
+            lost_peers_segments: Vec::new(),
             meeting: None,
         };
         shm.add(Pair::new(&memory, me, memory.clone(), me.0, waker, true));
@@ -143,7 +145,7 @@ impl Shm {
         let (peer, _) = self.dying.remove(0);
         self.pools.iter_mut().for_each(|pool| pool.forget(peer));
         self.buried = self.roster.remove(peer);
-        self.segments.extend(self.buried.as_mut().and_then(Pair::take_segment));
+        self.lost_peers_segments.extend(self.buried.as_mut().and_then(Pair::take_segment));
         Some(Event::Lost(peer))
     }
 
@@ -265,10 +267,13 @@ unsafe impl Transport for Shm {
                 report(self.port.me().rank, error);
                 Error::Exhausted(Resource::Memory)
             })?;
-        self.home.share_segment(file);
-        let span = memory.span();
-        self.segments.push(memory);
-        Ok(Some(span))
+        self.home.share_segment(Some(file));
+        Ok(Some(self.segment.insert(memory).span()))
+    }
+
+    fn destroy_segment(&mut self) {
+        self.home.share_segment(None);
+        self.segment = None;
     }
 
     fn meeting_place(&mut self, bytes: usize) -> Mapping {

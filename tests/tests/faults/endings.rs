@@ -4,7 +4,7 @@ use crate::common::scratch::{Scratch, eventually, hear, heard, tell};
 use crate::common::{Driver, as_rank, compute_for_ever, job, process};
 use crate::deaths::die_after_everyone_has_joined;
 use amring::launcher::Failure;
-use amring::{Handler, Rank};
+use amring::{Collective, Error, Handler, Job, Rank, Team};
 use std::io::{self, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
@@ -14,6 +14,7 @@ use std::time::Duration;
 crate::on_each_driver! {
     finalizing_at_once_loses_neither_requests_nor_replies,
     exiting_without_finalizing_is_a_failure,
+    finalizing_is_no_part_in_the_others_barrier,
     an_abort_keeps_its_status_and_every_ranks_partial_line,
     an_abort_with_zero_from_a_handler_is_success,
     an_undeliverable_message_ends_the_job_by_default,
@@ -42,6 +43,24 @@ fn exiting_without_finalizing_is_a_failure(driver: Driver) {
         }
     });
     assert_eq!(ended.failure, Some(Failure::Unfinalized(Rank(1))));
+}
+
+fn finalizing_is_no_part_in_the_others_barrier(driver: Driver) {
+    for team in ["world", "split"] {
+        let ended = job(driver.launch(3, &[("TEAM", team)]), || {
+            let mut job = Job::join().unwrap();
+            let split = job.split(Team::WORLD, Some(0), 0).unwrap().unwrap();
+            let team = if std::env::var("TEAM").unwrap() == "world" { Team::WORLD } else { split };
+            if job.rank() != Rank(1) {
+                // The first to see the mismatch may be gone before the others do.
+                let ended = job.run(team, Collective::barrier());
+                assert!(matches!(ended, Err(Error::Mismatch | Error::PeerLost(_))));
+                println!("refused");
+            }
+            assert!(job.finalize().is_err());
+        });
+        assert_eq!(ended.stdout.matches("refused").count(), 2, "{team}");
+    }
 }
 
 fn an_abort_keeps_its_status_and_every_ranks_partial_line(driver: Driver) {

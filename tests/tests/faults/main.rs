@@ -7,6 +7,7 @@
 //! | `meetings` | Work waits for a first connection |
 //! | `leftovers` | Things outlive the job |
 //! | `hosts` | The host is assumed to be roomy and plain |
+//! | `memory` | One rank runs out of memory in a step that all take |
 //! | `disturbances` | The library and its process get in each other's way |
 //! | `endings` | The end loses messages, output or the status |
 //! | `crowds` | Ranks spin without a core |
@@ -26,6 +27,7 @@ mod endings;
 mod hosts;
 mod leftovers;
 mod meetings;
+mod memory;
 mod settings;
 mod stalls;
 mod strangers;

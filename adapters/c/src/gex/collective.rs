@@ -98,7 +98,7 @@ extern "C" fn gex_Coll_BroadcastNB(
 fn built_in(datatype: u32, element_bytes: usize, opcode: u32) -> Result<Reduction, &'static str> {
     fn of<T: Datatype>(operator: Operator, element_bytes: usize) -> Result<Reduction, &'static str> {
         (element_bytes == size_of::<T>())
-            .then(|| Reduction::of::<T>(operator))
+            .then(|| Reduction::of::<T>(operator).untyped())
             .ok_or("the element size is not that of the type")
     }
     let operator = match (opcode.is_power_of_two(), opcode.trailing_zeros()) {

@@ -68,7 +68,9 @@ impl End {
         let at = lane as usize;
         while let Some(batch) = self.connection.batch(Peer(0), lane).filter(|_| self.reads[at]) {
             let mut frame = crate::frame::Frame::EMPTY;
-            let Ok(Some(rest)) = batch.read(batch.frames, &mut frame) else { return assert!(!self.verifies) };
+            let Ok(Some(rest)) = batch.read(batch.frames, &mut frame, &mut 0) else {
+                return assert!(!self.verifies);
+            };
             let bytes = batch.frames.len() - rest.len();
             assert!(!self.verifies || frame.payload == self.payload(lane, self.received[at]));
             self.received[at] += 1;
