@@ -8,7 +8,7 @@ use crate::frame::LENGTH_BITS;
 use core::fmt;
 
 const IS_CHECKED: bool = cfg!(not(target_os = "none"));
-const NAME_BYTES_MAX: usize = if IS_CHECKED { 95 } else { 0 };
+const NAME_BYTES_MAX: usize = if IS_CHECKED { 47 } else { 0 };
 
 /// A hash of a type's name, in the bits that it has in a header. Two types have the same one with a chance of
 /// 1 in 32,767.
@@ -42,13 +42,20 @@ impl ArgumentType {
         self.0.first().map_or("", |&(_, name)| name)
     }
 
+    /// The part of the name that a refusal carries, in at most `room` bytes.
+    pub fn name_to_send(&self, room: usize) -> &'static [u8] {
+        let name = self.name();
+        let first = name.len().saturating_sub(room.min(NAME_BYTES_MAX));
+        (first..).find_map(|start| name.get(start..)).unwrap_or_default().as_bytes()
+    }
+
     #[inline(always)]
     pub fn admits(&self, sent: TypeCode) -> bool {
         !IS_CHECKED || sent == self.code() || sent == TypeCode::UNCHECKED
     }
 }
 
-/// The name of a type on another rank, cut to 95 bytes.
+/// The name of a type on another rank, or its last 47 bytes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct TypeName {
     bytes: [u8; NAME_BYTES_MAX],
@@ -101,7 +108,9 @@ mod tests {
     }
 
     #[test]
-    fn a_long_name_is_cut_between_characters() {
-        assert_eq!(TypeName::new("é".repeat(60).as_bytes()).as_str(), "é".repeat(47));
+    fn a_long_name_keeps_its_end_and_is_cut_between_characters() {
+        struct Ééééééééééééééééééééééééééééééé<T>(T);
+        let sent = ArgumentType::of::<Ééééééééééééééééééééééééééééééé<u8>>().name_to_send(usize::MAX);
+        assert_eq!(TypeName::new(sent).as_str(), "é".repeat(21) + "<u8>");
     }
 }

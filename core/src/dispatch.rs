@@ -188,8 +188,7 @@ impl Endpoint {
                     && cause == Cause::WrongType
                     && let Some(registered) = &self.handlers[usize::from(handler)]
                 {
-                    let whole = registered.takes.name().as_bytes();
-                    name = Span::of(&whole[..whole.len().min(self.shared.link.payload_bytes_max)]);
+                    name = Span::of(registered.takes.name_to_send(self.shared.link.payload_bytes_max));
                     head.argument_type = header.argument_type();
                 }
                 let sent = self.shared.link.send(delivery.peer, Lane::Reply, head, name);

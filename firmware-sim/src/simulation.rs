@@ -52,15 +52,24 @@ pub struct Simulation {
     pub(crate) script: Vec<Incident>,
     pub(crate) twice: bool,
     pub(crate) trace: Option<PathBuf>,
+    bad_trace_setting: Option<String>,
     pub(crate) steps_max: u64,
     pub(crate) stack_bytes: usize,
     pub(crate) tables: (TransferConfig, CollectiveConfig),
 }
 
+fn trace_from_environment() -> Result<Option<PathBuf>, String> {
+    let setting = std::env::var_os("AMRING_TRACE").unwrap_or_default();
+    match amring_core::rlog::trace_folder(&setting.to_string_lossy()) {
+        Ok(folder) => Ok(folder.map(|_| PathBuf::from(&setting))),
+        Err(expected) => Err(format!("AMRING_TRACE is {setting:?}, but takes {expected}")),
+    }
+}
+
 impl Simulation {
     /// A job of 1 to [`RANKS_MAX`] ranks, with a host's limits, default [`Links`] and no faults.
     pub fn new(ranks: u32) -> Self {
-        let host = TransferConfig::default();
+        let (host, trace) = (TransferConfig::default(), trace_from_environment());
         let transfers = if ranks > 1024 {
             TransferConfig { operations_max: 64, counters_max: 512, ..host }
         } else {
@@ -73,7 +82,8 @@ impl Simulation {
             faults: Faults::empty(),
             script: Vec::new(),
             twice: false,
-            trace: std::env::var_os("AMRING_TRACE").filter(|folder| !folder.is_empty()).map(Into::into),
+            trace: trace.clone().unwrap_or_default(),
+            bad_trace_setting: trace.err(),
             steps_max: 50_000_000,
             stack_bytes: 2 << 20,
             tables: (transfers, CollectiveConfig::default()),
@@ -110,7 +120,7 @@ impl Simulation {
     /// Writes the run's trace, in virtual time, into a folder that holds no other. Of a sweep, only the seed
     /// that fails is traced. The default is `AMRING_TRACE`. Tracing changes no digest.
     pub fn trace(self, folder: impl Into<PathBuf>) -> Self {
-        Self { trace: Some(folder.into()), ..self }
+        Self { trace: Some(folder.into()), bad_trace_setting: None, ..self }
     }
 
     pub(crate) fn untraced(&self) -> Self {
@@ -166,6 +176,9 @@ impl Simulation {
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {
+        if let Some(why) = &self.bad_trace_setting {
+            return Err(why.clone());
+        }
         let Links { latency, jitter, bytes_per_second, queue_bytes } = self.links;
         if !(1..=RANKS_MAX).contains(&self.size) {
             return Err(format!("a job has 1 to {RANKS_MAX} ranks, not {}", self.size));

@@ -4,6 +4,7 @@ use crate::mesh::Port;
 use crate::system::flush_output;
 use std::sync::OnceLock;
 use std::task::Waker;
+use std::time::Duration;
 
 static ON_ABORT: OnceLock<fn(u8)> = OnceLock::new();
 
@@ -24,6 +25,20 @@ impl Control {
     pub fn abort(&self, status: u8) -> ! {
         flush_output();
         self.port.abort(status)
+    }
+
+    /// Says that this rank is exiting with `status`, and returns. Unless the rank has finalized before `grace` is
+    /// over, the job is then aborted, with a message that names the ranks which were still working.
+    pub fn abort_after(&self, grace: Duration, status: u8) {
+        self.port.abort_after(grace, status);
+    }
+
+    /// Exits from where the rank cannot finalize, such as a handler. The process lives on, without serving its
+    /// peers, until every rank is exiting or the job is aborted. After finalizing, it exits at once, and runs no
+    /// exit hooks.
+    pub fn exit(&self, status: u8) -> ! {
+        flush_output();
+        self.port.exit_unfinalized(status)
     }
 
     /// Has the service thread call `hook` with the status when an abort is about to end this process,

@@ -4,6 +4,7 @@ use rustix::process::{Resource, getrlimit};
 use std::{fmt, io};
 
 /// Why a job could not be started, or a connection made.
+#[derive(Clone)]
 pub struct StartError(String);
 
 impl StartError {
@@ -27,7 +28,8 @@ impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
                      each rank: raise it with `ulimit -n`",
                     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
                 ),
-                Some(libc::ENOMEM) => "; ask for less, or raise `ulimit -v`".into(),
+                Some(libc::ENOMEM) => "; ask for less, or raise `ulimit -v` and `ulimit -d`".into(),
+                Some(libc::EAGAIN) => "; a thread or a process needs room under `ulimit -u` and `ulimit -v`".into(),
                 _ => String::new(),
             };
             StartError(format!("could not {what}: {error}{remedy}"))

@@ -1,13 +1,15 @@
 //! Joining a job, and leaving it.
 
 use crate::StartError;
+use crate::bootstrap::Allgather;
 use crate::diagnostic::{report, warn};
 use crate::factory::Factory;
-use crate::mesh::{Mesh, Port, decline};
-use crate::pmi;
+use crate::mesh::{Mesh, Port};
 use crate::settings::Settings;
+use crate::{limits, lineage, pmi};
 use amring_core::{CollectiveConfig, Endpoint, Error, Rank};
 use std::fmt::Display;
+use std::io::Write;
 use std::ops::{Deref, DerefMut};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -21,7 +23,7 @@ pub struct Job {
     port: Port,
 }
 
-/// Whether a launcher started this process as a rank.
+/// Whether a launcher started this process as a rank. A process that a rank starts is none.
 pub fn is_launched() -> bool {
     pmi::is_launched()
 }
@@ -32,7 +34,7 @@ pub fn run<E: Display>(rank: impl FnOnce(&mut Endpoint) -> Result<(), E>) -> Exi
     let mut job = match Job::join() {
         Ok(job) => job,
         Err(error) => {
-            eprintln!("amring: {error}");
+            let _ = writeln!(std::io::stderr(), "amring: {error}");
             return ExitCode::FAILURE;
         }
     };
@@ -51,16 +53,67 @@ impl Job {
     /// Joins the job of the launcher that started this process, with the environment's settings, and
     /// returns once every rank has. Without a launcher, the job has one rank.
     pub fn join() -> Result<Self, StartError> {
-        let (settings, warnings) = Settings::from_environment().inspect_err(decline)?;
-        let job = Self::join_with(&settings)?;
-        warnings.iter().filter(|_| job.rank() == Rank(0)).for_each(|warning| warn(Rank(0), warning));
-        Ok(job)
+        Self::with_environment(Self::join_launcher)
     }
 
     /// As [`join`](Self::join), with settings of the caller's own.
     pub fn join_with(settings: &Settings) -> Result<Self, StartError> {
-        settings.check()?;
-        let mut mesh = pmi::connect()?.map(|pmi| Mesh::new(pmi, settings)).transpose()?;
+        Self::join_launcher(settings.check().map(|()| settings))
+    }
+
+    /// Makes a job of the processes in `group`, all of which call this, with the environment's settings. It never
+    /// talks to a launcher, so a process may be in any number of such jobs.
+    pub fn join_through(group: Allgather<'_>) -> Result<Self, StartError> {
+        Self::with_environment(|settings| Self::join_group(group, settings))
+    }
+
+    /// As [`join_through`](Self::join_through), with settings of the caller's own.
+    pub fn join_through_with(group: Allgather<'_>, settings: &Settings) -> Result<Self, StartError> {
+        Self::join_group(group, settings.check().map(|()| settings))
+    }
+
+    /// A rank whose settings are bad still goes to meet the others, to tell them why there is no job.
+    fn with_environment(
+        join: impl FnOnce(Result<&Settings, StartError>) -> Result<Self, StartError>,
+    ) -> Result<Self, StartError> {
+        let (mut settings, warnings) = match Settings::from_environment() {
+            Ok(read) => read,
+            Err(error) => return join(Err(error)),
+        };
+        // A tool that a traced rank runs must not write into that rank's trace.
+        if !settings.trace.is_empty() {
+            if lineage::is_claimed(("trace", &settings.trace)) {
+                settings.trace.clear();
+            } else {
+                lineage::claim(("trace", &settings.trace));
+            }
+        }
+        let job = join(Ok(&settings))?;
+        if job.rank() == Rank(0) {
+            warnings.iter().for_each(|warning| warn(Rank(0), warning));
+        }
+        Ok(job)
+    }
+
+    fn join_launcher(settings: Result<&Settings, StartError>) -> Result<Self, StartError> {
+        limits::raise_soft_limits();
+        let Some(mut pmi) = pmi::connect()? else { return Self::start(None, settings?) };
+        let mut mesh = Mesh::new(&mut *pmi, settings.clone())?;
+        mesh.report_to(pmi)?;
+        Self::start(Some(mesh), settings?)
+    }
+
+    fn join_group(
+        mut group: Allgather<'_>,
+        settings: Result<&Settings, StartError>,
+    ) -> Result<Self, StartError> {
+        group.check()?;
+        limits::raise_soft_limits();
+        pmi::claim_launchers();
+        Self::start(Some(Mesh::new(&mut group, settings.clone())?), settings?)
+    }
+
+    fn start(mut mesh: Option<Mesh>, settings: &Settings) -> Result<Self, StartError> {
         let port = mesh.as_ref().map_or_else(Port::alone, |mesh| Ok(mesh.port()))?;
         let local_ranks = port.roster().local_ranks();
         let mut endpoint =

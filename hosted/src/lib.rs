@@ -19,8 +19,9 @@
 //! | Keep message spaces apart | [`Endpoint::create_endpoint`], [`Endpoint::map`], [`Bundle`] |
 //! | Use threads and futures | [`SharedEndpoint`], [`Procedure`], [`while_serving`] |
 //! | See inside a job | [`Endpoint::statistics`], [`pvar`], [`rlog`], [`observe`] |
-//! | Start and end a job yourself | [`Job`], [`settings`], [`launcher`] |
+//! | Start and end a job yourself | [`Job`], [`Allgather`], [`settings`], [`launcher`] |
 
+mod bootstrap;
 mod control;
 mod cuda;
 pub mod device;
@@ -30,6 +31,8 @@ mod factory;
 mod host;
 mod job;
 pub mod launcher;
+pub mod limits;
+mod lineage;
 mod mesh;
 mod network;
 pub mod observe;
@@ -45,6 +48,7 @@ mod verbs;
 mod waiter;
 
 pub use amring_core::*;
+pub use bootstrap::Allgather;
 pub use control::Control;
 pub use cuda::cuda_devices;
 pub use error::StartError;

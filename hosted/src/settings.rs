@@ -1,6 +1,7 @@
 //! The `AMRING_` environment variables. One table defines each, with its type, default and help.
 
 use crate::{StartError, TransportChoice};
+use amring_core::rlog::trace_folder;
 use log::LevelFilter;
 use std::fmt::Display;
 
@@ -247,6 +248,9 @@ impl Settings {
                 }
             }
         }
+        let refusal =
+            |expected| StartError::new(format!("AMRING_TRACE is {:?}, but takes {expected}", settings.trace));
+        settings.trace = trace_folder(&settings.trace).map_err(refusal)?.unwrap_or_default().into();
         settings.check()?;
         Ok((settings, warnings))
     }
@@ -303,6 +307,16 @@ mod tests {
         for text in ["1.5M", "-1", "k", "64x", "64ib", "99999999999T", "1000"] {
             let error = read("AMRING_RING_BYTES", text).unwrap_err();
             assert!(error.starts_with("AMRING_RING_BYTES is") && error.contains("takes"), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_switch_is_not_taken_for_a_trace_folder() {
+        for (text, folder) in [("0", ""), ("Off", ""), ("false", ""), ("./0", "./0"), ("01", "01")] {
+            assert_eq!(read("AMRING_TRACE", text).unwrap().0.trace, folder);
+        }
+        for text in ["1", "on", "TRUE"] {
+            assert!(read("AMRING_TRACE", text).unwrap_err().contains("but takes a folder"), "{text}");
         }
     }
 

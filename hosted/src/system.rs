@@ -5,15 +5,18 @@ use amring_core::Span;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, fstat, ftruncate, memfd_create};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
-use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
+use rustix::process::{Resource, Signal, getpid, getppid, getrlimit, set_parent_process_death_signal};
+use rustix::thread::{CpuSet, sched_setaffinity};
 use std::alloc::{GlobalAlloc, Layout};
+use std::ffi::{CStr, CString};
 use std::io::{self, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 use std::{ptr, thread};
 
 static KEEPS_MEMORY: AtomicBool = AtomicBool::new(false);
@@ -56,19 +59,30 @@ pub(crate) struct SharedMemory(Span);
 impl SharedMemory {
     /// Zeroed memory, and the descriptor that lets a peer map it. `name` shows only in `/proc`.
     pub fn create(name: &str, bytes: usize) -> io::Result<(Self, OwnedFd)> {
+        let file = Self::file(name, bytes)?;
+        Ok((Self::map(&file)?, file))
+    }
+
+    /// A file of `bytes` that can grow and never shrinks.
+    pub fn file(name: &str, bytes: usize) -> io::Result<OwnedFd> {
+        let file = memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL)?;
+        Self::grow(&file, bytes).map(|()| file)
+    }
+
+    /// Makes the file at least `bytes` long.
+    pub fn grow(file: &OwnedFd, bytes: usize) -> io::Result<()> {
         // Past that limit the kernel sends SIGXFSZ.
-        if rustix::process::getrlimit(rustix::process::Resource::Fsize)
-            .current
-            .is_some_and(|most| bytes as u64 > most)
-        {
+        if getrlimit(Resource::Fsize).current.is_some_and(|most| bytes as u64 > most) {
             return Err(io::Error::other(format!(
                 "{bytes} bytes are over the limit on a file's size; raise `ulimit -f`"
             )));
         }
-        let file = memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-        ftruncate(&file, bytes as u64)?;
-        fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-        Ok((Self::map(&file)?, file))
+        match ftruncate(file, bytes as u64) {
+            // It is longer already, and the seal keeps it so.
+            Err(rustix::io::Errno::PERM) => Ok(()),
+            result => Ok(result?),
+        }
     }
 
     /// Maps all of a file that is sealed against shrinking, so that no access can raise `SIGBUS`.
@@ -156,36 +170,100 @@ pub(crate) fn spawn_quietly<T: Send + 'static>(
     }
 }
 
-/// Takes over a descriptor that the launcher left open for us, and keeps it from our own children.
-/// The caller does this once for a descriptor.
-pub(crate) fn adopt_socket(descriptor: RawFd) -> io::Result<OwnedFd> {
-    if descriptor < 0 {
-        return Err(io::ErrorKind::InvalidInput.into());
+/// A copy of a descriptor that the launcher left open for this process. Neither is passed on to its children.
+pub(crate) fn share_descriptor(descriptor: RawFd) -> io::Result<OwnedFd> {
+    let copy = duplicate(descriptor)?;
+    // SAFETY: it is open, and only its flag changes.
+    fcntl_setfd(unsafe { BorrowedFd::borrow_raw(descriptor) }, FdFlags::CLOEXEC)?;
+    Ok(copy)
+}
+
+/// Makes the launcher's `descriptor`, which nobody is using now, a copy of `new`.
+pub(crate) fn replace_descriptor(descriptor: RawFd, new: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: no Rust value owns the descriptor, and it stays open.
+    if unsafe { libc::dup3(new.as_raw_fd(), descriptor, libc::O_CLOEXEC) } < 0 {
+        return Err(io::Error::last_os_error());
     }
-    // SAFETY: borrowing only lets the kernel say whether it is an open socket; if so, it is ours.
+    Ok(())
+}
+
+/// What tells a connected local socket from any other. `None` if the descriptor is something else, or closed.
+pub(crate) fn socket_inode(descriptor: RawFd) -> Option<u64> {
+    // Other sockets have no peer's user.
+    peer_of(descriptor).filter(|peer| peer.uid != u32::MAX)?;
+    // SAFETY: it only lets the kernel describe the descriptor, or say that it is closed.
+    fstat(unsafe { BorrowedFd::borrow_raw(descriptor) }).ok().map(|status| status.st_ino)
+}
+
+/// Whether this process made both ends of a local socket.
+pub(crate) fn is_made_here(descriptor: RawFd) -> bool {
+    peer_of(descriptor).is_some_and(|peer| peer.pid as u32 == std::process::id())
+}
+
+/// Roughly how many of the bytes written to a local socket its peer has yet to read.
+pub(crate) fn unread_by_peer(socket: BorrowedFd<'_>) -> i32 {
+    let mut bytes = 0;
+    // SAFETY: it writes one integer. On a socket the request is also known as SIOCOUTQ.
+    unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+    bytes
+}
+
+/// Whether the process has called `MPI_Init`. `None` if it has no MPI library in view.
+pub(crate) fn has_mpi_started() -> Option<bool> {
+    let (process, mut has_started) = (libloading::os::unix::Library::this(), 0);
+    // SAFETY: that is the function's prototype in every MPI, and it may be called at any time on any thread.
     unsafe {
-        rustix::net::sockopt::socket_type(BorrowedFd::borrow_raw(descriptor))?;
-        fcntl_setfd(BorrowedFd::borrow_raw(descriptor), FdFlags::CLOEXEC)?;
-        Ok(OwnedFd::from_raw_fd(descriptor))
+        process.get::<unsafe extern "C" fn(*mut i32) -> i32>(b"MPI_Initialized").ok()?(&raw mut has_started)
+    };
+    Some(has_started != 0)
+}
+
+/// Sets an environment variable while other threads may be reading the environment. `setenv` would free the array
+/// under them, so this swaps in a new one and leaks the old.
+pub(crate) fn set_variable(name: &str, value: &str) {
+    unsafe extern "C" {
+        static mut environ: *mut *mut libc::c_char;
+    }
+    let prefix = format!("{name}=");
+    let Ok(entry) = CString::new(prefix.clone() + value) else { return };
+    let mut entries = vec![entry.into_raw()];
+    // SAFETY: the array is null, or holds strings and ends in a null. Whoever else changes it has promised that no
+    // other thread uses the environment meanwhile.
+    unsafe {
+        let environment = AtomicPtr::from_ptr(&raw mut environ);
+        let mut old = environment.load(Acquire);
+        while let Some(&entry) = old.as_ref().filter(|entry| !entry.is_null()) {
+            if !CStr::from_ptr(entry).to_bytes().starts_with(prefix.as_bytes()) {
+                entries.push(entry);
+            }
+            old = old.add(1);
+        }
+        entries.push(ptr::null_mut());
+        environment.store(entries.leak().as_mut_ptr(), Release);
     }
 }
 
-/// The user at the other end of a local socket. rustix cannot say, since its type has no room for the
+/// Has the C library call a function when the process exits, after every hook that `atexit` was given.
+macro_rules! at_very_exit {
+    ($function:ident) => {
+        #[allow(unsafe_code)]
+        #[used]
+        #[unsafe(link_section = ".fini_array")]
+        static AT_VERY_EXIT: extern "C" fn() = $function;
+    };
+}
+pub(crate) use at_very_exit;
+
+/// The process at the other end of a local socket. rustix cannot say, since its type has no room for the
 /// process id of zero that a peer in another PID namespace has.
-pub(crate) fn peer_user(socket: &OwnedFd) -> Option<u32> {
+pub(crate) fn peer_of(socket: RawFd) -> Option<libc::ucred> {
     let (mut peer, mut len) =
         (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as libc::socklen_t);
     // SAFETY: the structure is valid for that length.
     let status = unsafe {
-        libc::getsockopt(
-            socket.as_raw_fd(),
-            libc::SOL_SOCKET,
-            libc::SO_PEERCRED,
-            (&raw mut peer).cast(),
-            &mut len,
-        )
+        libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut len)
     };
-    (status == 0).then_some(peer.uid)
+    (status == 0).then_some(peer)
 }
 
 /// A descriptor of our own for one that its owner keeps open during the call.
@@ -194,25 +272,33 @@ pub(crate) fn duplicate(descriptor: RawFd) -> io::Result<OwnedFd> {
     unsafe { BorrowedFd::borrow_raw(descriptor) }.try_clone_to_owned()
 }
 
-/// Returns when one of the descriptors is readable, the time is up, or a signal arrives.
-pub(crate) fn sleep_on(descriptors: impl Iterator<Item = RawFd>, timeout: Option<std::time::Duration>) {
+/// Returns when one of the descriptors is readable, the time is up, or a signal arrives. True in the first case.
+pub(crate) fn sleep_on(
+    descriptors: impl Iterator<Item = RawFd>,
+    timeout: Option<std::time::Duration>,
+) -> bool {
     use rustix::event::{PollFd, PollFlags, poll};
     // SAFETY: the kernel only looks at them, and reports one that is not open.
     let watch =
         |descriptor| PollFd::from_borrowed_fd(unsafe { BorrowedFd::borrow_raw(descriptor) }, PollFlags::IN);
-    let _ = poll(
+    poll(
         &mut descriptors.map(watch).collect::<Vec<_>>(),
         timeout.and_then(|timeout| timeout.try_into().ok()).as_ref(),
-    );
+    )
+    .is_ok_and(|ready| ready > 0)
 }
 
-/// Makes the child inherit `descriptor`, which stays open until it is spawned, and die with this thread.
-pub(crate) fn bind_child(command: &mut Command, descriptor: BorrowedFd<'_>) {
+/// Makes the child inherit `descriptor`, which stays open until it is spawned, run on `processors`, and die with
+/// this thread.
+pub(crate) fn prepare_child(command: &mut Command, descriptor: BorrowedFd<'_>, processors: Option<CpuSet>) {
     let (descriptor, parent) = (descriptor.as_raw_fd(), getpid());
     // SAFETY: the closure makes only system calls, which are safe after a fork.
     unsafe {
         command.pre_exec(move || {
             fcntl_setfd(BorrowedFd::borrow_raw(descriptor), FdFlags::empty())?;
+            if let Some(processors) = &processors {
+                sched_setaffinity(None, processors)?;
+            }
             set_parent_process_death_signal(Some(Signal::KILL))?;
             if getppid() == Some(parent) { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
         });

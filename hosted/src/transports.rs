@@ -80,7 +80,7 @@ pub fn transports(settings: &crate::settings::Settings) -> Vec<TransportReport> 
         TransportReport {
             capabilities: shm::describe(settings.direct),
             reaches: "ranks on this host",
-            unavailable: shm::probe().err().map(|error| error.to_string()),
+            unavailable: shm::probe(1, settings).err().map(|error| error.to_string()),
             device: None,
         },
         TransportReport {

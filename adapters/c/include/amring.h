@@ -1,4 +1,4 @@
-/* amring's own interface: performance variables and tracing, for a rank that GASNet-EX or AM-2 has started.
+/* amring's own interface: start-up inside another runtime, performance variables and tracing.
  * Every call returns AMRING_OK or an error, and sets its results only in the first case. */
 #ifndef AMRING_H
 #define AMRING_H
@@ -21,7 +21,8 @@ enum {
     AMRING_ERR_NO_WRITE,
     AMRING_ERR_NO_ATOMIC,
     AMRING_ERR_IN_USE,
-    AMRING_ERR_FULL
+    AMRING_ERR_FULL,
+    AMRING_ERR_STARTED
 };
 
 AMRING_INLINE const char *amring_strerror(int _code) {
@@ -40,9 +41,23 @@ AMRING_INLINE const char *amring_strerror(int _code) {
         "the variable cannot be read and reset at once",
         "the variable has handles, so its class and type cannot change",
         "there is no room for another variable, session or handle",
+        "the rank has been started, or already has an allgather",
     };
-    return _code >= 0 && _code <= AMRING_ERR_FULL ? _texts[_code] : "an unknown error";
+    return _code >= 0 && _code <= AMRING_ERR_STARTED ? _texts[_code] : "an unknown error";
 }
+
+/* Start-up and finalizing, for a library inside a program that has its own runtime, such as MPI. */
+
+/* Fills `all` with every rank's `bytes` at `own`, in the order of the ranks, and returns 0 on success. */
+typedef int (*amring_allgather_t)(const void *_own, void *_all, size_t _bytes, void *_context);
+
+/* Has gex_Client_Init or AM_Init make a job of these `size` processes through `allgather`, with no launcher protocol.
+ * It is called a few times during that call, on the same thread, and never afterwards. */
+int amring_set_allgather(uint32_t _rank, uint32_t _size, amring_allgather_t, void *_context);
+
+/* Completes this rank's operations, and runs its handlers until every rank has called this or returned from main.
+ * Then the process goes on without amring, and its segments stay valid. */
+int amring_finalize(void);
 
 /* Variables. Classes, sessions and handles behave as those of MPI_T. */
 

@@ -1,10 +1,14 @@
-//! Ending the job. One rank's exit ends them all, but first the others get time to come to their own, so
-//! that a job whose ranks all exit finalizes in order and loses nothing.
+//! Leaving the job.
+//!
+//! A rank that returns 0 from `main` or calls `exit(0)` finalizes: it runs its handlers until every rank is done, for
+//! as long as that takes. `gasnet_exit`, or any other status, ends the job. The others get `GASNET_EXITTIMEOUT` to
+//! come to their own exits first, so that a job whose ranks all exit finalizes in order.
 
 use crate::boundary::{Call, flush_output};
+use crate::observe::{ERR_IN_HANDLER, ERR_NOT_INIT};
 use crate::process::{self, Process};
 use crate::{gate, gex};
-use amring::{Collective, Endpoint, Error};
+use amring::{Endpoint, Error};
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -35,6 +39,10 @@ pub fn install_hooks(call: Call, process: &Process) {
     });
     GRACE.get_or_init(|| grace);
     process.control.on_abort(aborted);
+    hook_exit();
+}
+
+fn hook_exit() {
     // SAFETY: the hook ignores its argument.
     unsafe { on_exit(returned, std::ptr::null_mut()) };
 }
@@ -49,7 +57,7 @@ fn run_callback(status: u8) {
     callback.inspect(|callback| callback(status.into()));
 }
 
-/// A rank that is exiting goes on taking messages, but what its handlers use may be gone.
+/// A rank that is ending the job goes on taking messages, but runs no more handlers, as on GASNet.
 pub fn silence(call: Call, endpoint: &mut Endpoint, indices: impl Iterator<Item = u8>) {
     for index in indices {
         call.check(endpoint.at(index).on_message((), |(), _, _: &[u32]| ()));
@@ -83,42 +91,81 @@ pub fn abort(status: u8) -> ! {
     member().map_or_else(|| now(status), |process| process.control.abort(status))
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Exit {
+    /// This rank's own work is done.
+    Finalize,
+    EndJob(u8),
+}
+
 /// Returns once this rank has finalized with all the others. Otherwise the job is aborted.
-pub fn leave(call: Call, status: u8) {
+pub fn leave(call: Call, exit: Exit) {
     let Some(process) = member() else { return };
+    let status = if let Exit::EndJob(status) = exit { status } else { 0 };
     run_callback(status);
     flush_output();
-    if !gate::may_enter() || ABORTED.load(SeqCst) {
+    if ABORTED.load(SeqCst) {
         abort(status);
     }
-    if BEGUN.swap(true, SeqCst) {
+    if exit != Exit::Finalize {
+        process.control.abort_after(GRACE.get().copied().unwrap_or_default(), status);
+    }
+    let was_leaving = BEGUN.swap(true, SeqCst);
+    if !gate::may_enter() {
+        // An active-message handler or a signal handler has interrupted one of the library's calls.
+        process.control.exit(status);
+    }
+    if was_leaving {
         // Another thread is ending the process.
         loop {
             thread::park();
         }
     }
-    let watchdog = thread::Builder::new().spawn(move || {
-        thread::sleep(GRACE.get().copied().unwrap_or_default());
-        if !FINALIZED.load(SeqCst) {
-            process.control.abort(status);
-        }
-    });
-    if watchdog.is_err() {
-        abort(status);
-    }
     let mut guard = gate::enter(call);
     let runtime = guard.runtime();
-    silence(call, &mut runtime.job, gex::registered_indices());
-    runtime.retire_am2(call);
-    call.check(runtime.job.run(runtime.leavers, Collective::barrier()));
-    let finalized = guard.close().job.finalize_for_exit();
-    FINALIZED.store(true, SeqCst);
-    call.check(finalized.or_else(|error| if let Error::Freed(_) = error { Ok(()) } else { Err(error) }));
+    if exit == Exit::Finalize {
+        call.check(runtime.serve_am2_until_all_leave());
+    } else {
+        silence(call, &mut runtime.job, gex::registered_indices());
+        runtime.retire_am2(call);
+        call.check(runtime.job.destroy(runtime.leavers));
+    }
+    match guard.close().job.finalize_for_exit() {
+        Ok(()) | Err(Error::Freed(_)) => FINALIZED.store(true, SeqCst),
+        Err(Error::Mismatch) => call.fail(
+            "this rank has left while others wait for it in a collective; gasnet_exit is what ends a job from one rank",
+        ),
+        Err(error) => call.fail(error),
+    }
 }
 
 /// Runs when `main` returns or the client calls `exit`.
 extern "C" fn returned(status: c_int, _: *mut c_void) {
-    leave(Call::new(c"exit"), status as u8);
+    if member().is_some() {
+        // A handler that runs from now on may call `exit` again.
+        hook_exit();
+        leave(
+            Call::new(c"exit"),
+            if status as u8 == 0 { Exit::Finalize } else { Exit::EndJob(status as u8) },
+        );
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn amring_finalize() -> c_int {
+    if member().is_none() {
+        return ERR_NOT_INIT;
+    } else if !gate::may_enter() {
+        return ERR_IN_HANDLER;
+    }
+    leave(Call::new(c"amring_finalize"), Exit::Finalize);
+    0
+}
+
+/// Ends this process, which has left its job, with no hooks.
+pub fn after_leaving(status: u8) -> ! {
+    flush_output();
+    process::started().map_or_else(|| now(status), |process| process.control.exit(status))
 }
 
 /// Runs on the service thread. A GASNet client hears of another rank's exit by `SIGQUIT`.
@@ -144,7 +191,6 @@ fn aborted(status: u8) {
 
 #[unsafe(no_mangle)]
 extern "C" fn gasnet_exit(status: c_int) -> ! {
-    leave(Call::new(c"gasnet_exit"), status as u8);
-    flush_output();
-    now(status as u8)
+    leave(Call::new(c"gasnet_exit"), Exit::EndJob(status as u8));
+    after_leaving(status as u8)
 }

@@ -12,8 +12,10 @@ use std::ffi::{CStr, CString, c_char, c_int};
 use std::sync::{Mutex, PoisonError};
 use zerocopy::TryFromBytes;
 
-const ERR_NOT_INIT: c_int = 1;
-const ERR_IN_HANDLER: c_int = 2;
+pub const ERR_NOT_INIT: c_int = 1;
+pub const ERR_IN_HANDLER: c_int = 2;
+pub const ERR_BAD_ARG: c_int = 3;
+pub const ERR_STARTED: c_int = 14;
 const ALL_HANDLES: u64 = u64::MAX;
 
 fn code(error: Error) -> c_int {
@@ -29,7 +31,7 @@ fn code(error: Error) -> c_int {
         Error::NoAtomic => 11,
         Error::InUse => 12,
         Error::Exhausted(_) => 13,
-        _ => 3,
+        _ => ERR_BAD_ARG,
     }
 }
 

@@ -1,10 +1,11 @@
 //! Joining the job, once for each process, and what never changes afterwards.
 
 use crate::boundary::{Call, report};
+use crate::observe::{ERR_BAD_ARG, ERR_STARTED};
 use crate::{am2, exit, gate, gex};
 use amring::launcher::Launch;
-use amring::{Control, Job, Limits, Rank, Team};
-use std::io;
+use amring::{Allgather, Control, Job, Limits, Rank, Team};
+use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 
 /// What any thread may read at any time.
@@ -22,7 +23,7 @@ pub struct Process {
 /// What the gate guards.
 pub struct Runtime {
     pub job: Job,
-    /// All ranks again, so that meeting to exit cannot be mistaken for a barrier of the client's.
+    /// All ranks again, so that `gasnet_exit` can wait for the others without disturbing their collectives.
     pub leavers: Team,
     pub events: gex::Events,
     pub barrier: gex::Barrier,
@@ -41,9 +42,46 @@ pub fn get(call: Call) -> &'static Process {
     started().unwrap_or_else(|| call.fail("the library has not been initialised"))
 }
 
+/// What `amring_set_allgather` was given.
+struct Group {
+    rank: u32,
+    size: u32,
+    allgather: extern "C" fn(own: *const u8, all: *mut u8, bytes: usize, context: *mut c_void) -> c_int,
+    context: usize,
+}
+
+static GROUP: OnceLock<Group> = OnceLock::new();
+
+#[unsafe(no_mangle)]
+extern "C" fn amring_set_allgather(
+    rank: u32,
+    size: u32,
+    allgather: Option<extern "C" fn(*const u8, *mut u8, usize, *mut c_void) -> c_int>,
+    context: *mut c_void,
+) -> c_int {
+    let (Some(allgather), true) = (allgather, rank < size) else { return ERR_BAD_ARG };
+    let group = Group { rank, size, allgather, context: context.expose_provenance() };
+    if started().is_some() || GROUP.set(group).is_err() { ERR_STARTED } else { 0 }
+}
+
+fn join() -> Result<Job, amring::StartError> {
+    let Some(&Group { rank, size, allgather, context }) = GROUP.get() else { return Job::join() };
+    Job::join_through(Allgather::new(rank, size, |own: &[u8], all: &mut [u8]| {
+        match allgather(
+            own.as_ptr(),
+            all.as_mut_ptr(),
+            own.len(),
+            std::ptr::with_exposed_provenance_mut(context),
+        ) {
+            0 => Ok(()),
+            code => Err(format!("it returned {code}")),
+        }
+    }))
+}
+
 /// Joins the job. `meet` runs the interface's own collectives, before any rank can send a message.
 pub fn start<T>(call: Call, threaded: bool, meet: impl FnOnce(&mut Job) -> T) -> T {
-    let mut job = call.check(Job::join());
+    let mut job = call.check(join());
     let process = PROCESS.get_or_init(|| Process {
         rank: job.rank(),
         size: job.size(),
@@ -67,7 +105,11 @@ pub fn start<T>(call: Call, threaded: bool, meet: impl FnOnce(&mut Job) -> T) ->
 
 /// Becomes the launcher of `GASNET_PSHM_NODES` copies of this program, if there is to be one.
 pub fn launch_if_asked(call: Call) {
-    let Some(text) = variable("GASNET_PSHM_NODES").filter(|_| !amring::is_launched()) else { return };
+    let Some(text) =
+        variable("GASNET_PSHM_NODES").filter(|_| !amring::is_launched() && GROUP.get().is_none())
+    else {
+        return;
+    };
     let refusal = |_| format!("GASNET_PSHM_NODES is {text:?}, but takes a number of ranks");
     let ranks = call.check(text.parse().map_err(refusal));
     if ranks == 1 {
@@ -75,10 +117,8 @@ pub fn launch_if_asked(call: Call) {
     }
     let mut launch = Launch::new(ranks, call.check(std::env::current_exe()));
     launch.arguments = std::env::args_os().skip(1).collect();
-    let failure = call.check(launch.run(&mut io::stdout(), &mut io::stderr()));
-    failure.inspect(|failure| report(failure));
-    // What this process has buffered, each rank has printed for itself.
-    exit::now(failure.map_or(0, |failure| failure.status()))
+    // What this process has buffered, each rank prints for itself.
+    exit::now(call.check(launch.run_in_foreground()))
 }
 
 /// An environment variable that is set and not blank.

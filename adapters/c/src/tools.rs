@@ -51,7 +51,7 @@ extern "C" fn gasnett_cpu_count() -> c_int {
     system_value(libc::_SC_NPROCESSORS_ONLN) as c_int
 }
 
-pub fn memory_bytes() -> u64 {
+fn memory_bytes() -> u64 {
     system_value(libc::_SC_PHYS_PAGES) * system_value(libc::_SC_PAGESIZE)
 }
 

@@ -44,7 +44,6 @@ static void use_segment(void) { printf("the segment holds %d\n", here[SEGMENT - 
 static void misbehave(void) {
     gex_AD_t domain;
     if (is("exit-alone")) gasnet_exit(7);
-    if (is("return-alone")) exit(0);
     if (is("exit-in-handler") || is("request-in-handler") || is("second-reply")) gex_AM_RequestShort0(world, me, ACT, 0);
     if (is("unregistered")) gex_AM_RequestShort0(world, 0, UNREGISTERED, 0);
     if (is("wrong-arguments")) gex_AM_RequestShort1(world, me, IGNORE, 0, 5);

@@ -1,15 +1,14 @@
 //! `amring run`, and the jobs that `bench` and `check` start for themselves.
 
 use crate::Outcome;
-use amring::launcher::{Failure, Launch, RANKS_MAX};
+use amring::launcher::{self, Bind, Launch, RANKS_MAX};
 use amring::settings::Settings;
 use amring::{Endpoint, TransportChoice};
 use clap::builder::{PossibleValuesParser, RangedI64ValueParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
 use std::ffi::OsString;
-use std::io::{self, ErrorKind};
 use std::path::{self, PathBuf};
-use std::process::ExitCode;
+use std::time::Duration;
 
 fn rank_count() -> RangedI64ValueParser<u32> {
     clap::value_parser!(u32).range(1..=i64::from(RANKS_MAX))
@@ -20,15 +19,23 @@ fn transport() -> impl TypedValueParser<Value = TransportChoice> {
         .try_map(|name| name.parse::<TransportChoice>())
 }
 
+fn bind() -> impl TypedValueParser<Value = Bind> {
+    PossibleValuesParser::new(["core", "numa", "none"]).map(|name| match name.to_ascii_lowercase().as_str() {
+        "core" => Bind::Core,
+        "numa" => Bind::Numa,
+        _ => Bind::None,
+    })
+}
+
 /// Start a program as the ranks of a job on this host
 ///
-/// Output is passed on in whole lines, and rank 0 reads standard input. The status is 0 only if every
-/// rank's is; otherwise it is that of the first rank to fail, or 128 plus the signal that killed it.
+/// Output is passed on in whole lines, rank 0 reads standard input, and signals reach every rank. The status
+/// is 0 only if every rank's is; otherwise it is that of the first rank to fail, or 128 plus the signal that killed it.
 #[derive(clap::Args)]
 #[command(after_help = "Example: amring run -n 4 ./my-program --its-option")]
 pub struct Run {
-    /// How many ranks to start
-    #[arg(short = 'n', long, value_name = "N", value_parser = rank_count())]
+    /// How many ranks to start; also spelled -np
+    #[arg(short = 'n', long, alias = "np", value_name = "N", value_parser = rank_count())]
     ranks: u32,
     /// The transport for every pair of ranks [default: AMRING_TRANSPORT, or auto]
     #[arg(long, value_parser = transport(), ignore_case = true)]
@@ -39,6 +46,15 @@ pub struct Run {
     /// When a rank dies, give the others a peer-lost error in place of ending the job
     #[arg(long)]
     keep_going: bool,
+    /// Bind each rank to a core or to a NUMA node
+    #[arg(long, alias = "bind-to", value_name = "TO", default_value = "none", value_parser = bind(), ignore_case = true)]
+    bind: Bind,
+    /// Start each line of output with its rank
+    #[arg(short = 'l', long, aliases = ["label", "prepend-rank"])]
+    tag_output: bool,
+    /// How long ranks get to end after Ctrl-C or SIGTERM; a second Ctrl-C kills them at once
+    #[arg(long, value_name = "SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
+    grace: u32,
     /// The program, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
@@ -48,6 +64,8 @@ impl Run {
     pub fn execute(mut self) -> Outcome {
         let mut launch = Launch::new(self.ranks, self.command.remove(0));
         (launch.arguments, launch.keep_going) = (self.command, self.keep_going);
+        (launch.bind, launch.tag_output) = (self.bind, self.tag_output);
+        launch.grace = Duration::from_secs(self.grace.into());
         if let Some(folder) = self.trace {
             amring::observe::prepare_trace_folder(&folder)?;
             // The final separator keeps any space at the name's end from being trimmed.
@@ -63,34 +81,38 @@ fn start(mut launch: Launch, transport: Option<TransportChoice>) -> Outcome {
     launch
         .environment
         .extend(transport.map(|transport| ("AMRING_TRANSPORT".into(), transport.to_string().into())));
-    let Some(failure) = launch.run(&mut io::stdout(), &mut io::stderr())? else {
-        return Ok(ExitCode::SUCCESS);
-    };
-    if failure != Failure::Output(ErrorKind::BrokenPipe) {
-        eprintln!("amring: {failure}");
-    }
-    Ok(failure.status().into())
+    Ok(launch.run_in_foreground()?.into())
 }
 
-/// The job of a command that is its own program. Under a launcher it is one rank, and these do not apply.
+/// The job of a command that is its own program. As one rank of a launcher's job, it ignores these.
 #[derive(clap::Args)]
 pub struct OwnJob {
-    /// How many ranks to start, unless a launcher started this as one of them
-    #[arg(short = 'n', long, value_name = "N", default_value_t = 2, value_parser = rank_count())]
-    pub ranks: u32,
+    /// How many ranks to start, unless a launcher started this as one of several [default: 2]
+    #[arg(short = 'n', long, alias = "np", value_name = "N", value_parser = rank_count())]
+    ranks: Option<u32>,
     /// The transport for every pair of ranks [default: AMRING_TRANSPORT, or auto]
     #[arg(long, value_parser = transport(), ignore_case = true)]
     transport: Option<TransportChoice>,
 }
 
 impl OwnJob {
+    /// How many ranks this command starts, unless it is one itself. Asking for several from inside a launcher's job
+    /// of one, such as a shell, starts them.
+    pub fn ranks_to_start(&self) -> Option<u32> {
+        match self.ranks {
+            Some(ranks @ 2..) if !launcher::is_one_of_several() => Some(ranks),
+            _ if amring::is_launched() => None,
+            ranks => Some(ranks.unwrap_or(2)),
+        }
+    }
+
     /// Runs `rank` if this process is one, and otherwise starts this same command as each.
     pub fn execute(
         &self,
         rank: impl FnOnce(&mut Endpoint) -> Result<(), Box<dyn std::error::Error>>,
     ) -> Outcome {
-        if !amring::is_launched() {
-            let mut launch = Launch::new(self.ranks, std::env::current_exe()?);
+        if let Some(ranks) = self.ranks_to_start() {
+            let mut launch = Launch::new(ranks, std::env::current_exe()?);
             (launch.arguments, launch.first_keeps_stderr) = (std::env::args_os().skip(1).collect(), true);
             return start(launch, self.transport);
         }

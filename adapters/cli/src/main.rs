@@ -13,7 +13,7 @@ mod top;
 mod trace;
 
 use clap::{Parser, Subcommand};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
 /// What a subcommand gives back: its exit status, or an error to print.
@@ -44,8 +44,19 @@ enum Command {
     Top(top::Top),
 }
 
+/// Takes `mpirun`'s `-np` for `-n`. Where the line parses as it is, any `-np` belongs to the program that is run.
+fn arguments() -> Arguments {
+    Arguments::try_parse().unwrap_or_else(|_| {
+        let mut words: Vec<_> = std::env::args_os().collect();
+        if let Some(word) = words.iter_mut().find(|word| *word == "-np") {
+            *word = "-n".into();
+        }
+        Arguments::parse_from(words)
+    })
+}
+
 fn main() -> ExitCode {
-    let outcome = match Arguments::parse().command {
+    let outcome = match arguments().command {
         Command::Run(run) => run.execute(),
         Command::Bench(bench) => bench.execute(),
         Command::Check(check) => check.execute(),
@@ -60,7 +71,7 @@ fn main() -> ExitCode {
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
             return ExitCode::from(141);
         }
-        eprintln!("amring: {error}");
+        let _ = writeln!(io::stderr(), "amring: {error}");
         ExitCode::FAILURE
     })
 }

@@ -1,7 +1,7 @@
 //! Loading the driver, its errors, and its contexts.
 
+use super::sys::{self, CUcontext, CUdevice, CUresult};
 use amring_core::{Error, Resource};
-use cudarc::driver::sys::{self, CUcontext, CUdevice, CUresult};
 use std::ffi::CStr;
 use std::ptr;
 use std::sync::LazyLock;
@@ -23,14 +23,11 @@ pub fn check(result: CUresult) -> Result<(), Error> {
     }
 }
 
-/// The device with this ordinal. The bindings panic if the library is missing, so this looks for it first.
+/// The device with this ordinal.
 fn device(ordinal: u32) -> Result<CUdevice, Error> {
     static DRIVER: LazyLock<Result<(), Error>> = LazyLock::new(|| {
-        // SAFETY: the library's initializers are the vendor's, and it stays loaded.
-        unsafe {
-            std::mem::forget(libloading::Library::new("libcuda.so.1").map_err(|_| NO_DRIVER)?);
-            check(sys::cuInit(0))
-        }
+        // SAFETY: it takes no pointers.
+        if sys::is_present() { check(unsafe { sys::cuInit(0) }) } else { Err(NO_DRIVER) }
     });
     (*DRIVER)?;
     let mut device = 0;

@@ -9,12 +9,12 @@ mod context;
 mod crew;
 mod pointer;
 mod stream;
+mod sys;
 
 use amring_core::driver::{Blocks, Device, Export};
 use amring_core::{Error, Memory, Span};
 use context::{Context, check, within};
 use crew::Crew;
-use cudarc::driver::sys;
 use pointer::Pointer;
 use std::ptr;
 use stream::Stream;

@@ -1,8 +1,8 @@
 //! What the driver knows of an address.
 
 use super::context::check;
+use super::sys::{self, CUmemorytype, CUpointer_attribute as Attribute};
 use amring_core::Error;
-use cudarc::driver::sys::{self, CUmemorytype, CUpointer_attribute as Attribute};
 use std::ptr;
 
 /// All zeros for an address that the driver does not know.

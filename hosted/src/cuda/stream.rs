@@ -4,9 +4,9 @@
 //! events between them show progress.
 
 use super::context::{check, within};
+use super::sys::{self, CUcontext, CUevent, CUmemorytype, CUresult, CUstream};
 use amring_core::Error;
 use amring_core::driver::Blocks;
-use cudarc::driver::sys::{self, CUcontext, CUevent, CUmemorytype, CUresult, CUstream};
 use std::collections::VecDeque;
 use std::ptr;
 

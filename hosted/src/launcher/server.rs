@@ -1,6 +1,6 @@
 //! The server side of PMI-1, with no I/O.
 
-use crate::pmi::{ABORT_KEY, LINE_BYTES_MAX, TAKES_LOSSES, field};
+use crate::pmi::{LINE_BYTES_MAX, TAKES_NOTICES, field};
 use std::collections::HashMap;
 
 /// What a request calls for.
@@ -10,8 +10,8 @@ pub(super) enum Response {
     Wait,
     Answer(String),
     AnswerAll(&'static str),
-    /// The rank is ending the job by telling its peers. Answer it.
-    Aborting(String),
+    /// The rank is ending the job by telling its peers, or is leaving it without finalizing. It wants no answer.
+    Ending,
     /// The rank wants the job killed.
     Abort(u8),
     /// The rank has lost this other one, and wants no answer.
@@ -21,22 +21,28 @@ pub(super) enum Response {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Client {
     pub initialized: bool,
-    pub finalized: bool,
+    /// The libraries in the process that have sent `init` and are not done: amring and MPI may both.
+    users: u32,
     pub in_barrier: bool,
+}
+
+impl Client {
+    pub fn is_finalized(self) -> bool {
+        self.initialized && self.users == 0
+    }
 }
 
 pub(super) struct Server {
     pub clients: Vec<Client>,
-    /// How many ranks are in the barrier, and whether one has ended, which ends start-up.
+    /// How many ranks are in the barrier.
     pub in_barrier: usize,
-    pub started: bool,
     store: HashMap<String, String>,
 }
 
 impl Server {
     pub fn new(ranks: usize) -> Self {
         let store = HashMap::from([("PMI_process_mapping".into(), format!("(vector,(0,1,{ranks}))"))]);
-        Self { clients: vec![Client::default(); ranks], in_barrier: 0, started: false, store }
+        Self { clients: vec![Client::default(); ranks], in_barrier: 0, store }
     }
 
     pub fn request(&mut self, rank: usize, line: &str) -> Response {
@@ -44,14 +50,13 @@ impl Server {
         let key = field(line, "key").unwrap_or_default();
         Response::Answer(match field(line, "cmd").unwrap_or_default() {
             "init" => {
-                client.initialized = true;
-                format!("response_to_init rc=0 pmi_version=1 pmi_subversion=1 {TAKES_LOSSES}=1")
+                (client.initialized, client.users) = (true, client.users.saturating_add(1));
+                format!("response_to_init rc=0 pmi_version=1 pmi_subversion=1 {TAKES_NOTICES}=1")
             }
             "get_maxes" => format!("maxes rc=0 kvsname_max=256 keylen_max=64 vallen_max={LINE_BYTES_MAX}"),
             "get_my_kvsname" => "my_kvsname rc=0 kvsname=amring".into(),
             "get_appnum" => "appnum rc=0 appnum=0".into(),
             "get_universe_size" => format!("universe_size rc=0 size={}", self.clients.len()),
-            "put" if key.starts_with(ABORT_KEY) => return Response::Aborting("put_result rc=0".into()),
             "put" => {
                 self.store.insert(key.into(), field(line, "value").unwrap_or_default().into());
                 "put_result rc=0".into()
@@ -62,9 +67,15 @@ impl Server {
                 .map_or("get_result rc=1".into(), |value| format!("get_result rc=0 value={value}")),
             "barrier_in" => return self.barrier(rank),
             "finalize" => {
-                client.finalized = true;
+                // The client closes the socket after this, so amring could not say when it is done.
+                client.users = 0;
                 "finalize_ack rc=0".into()
             }
+            "finalized" => {
+                client.users = client.users.saturating_sub(1);
+                return Response::Wait;
+            }
+            "ending" => return Response::Ending,
             "abort" => {
                 return Response::Abort(
                     field(line, "exitcode").and_then(|code| code.parse().ok()).unwrap_or(1),
@@ -84,7 +95,7 @@ impl Server {
             return Response::Wait;
         }
         self.clients.iter_mut().for_each(|client| client.in_barrier = false);
-        (self.in_barrier, self.started) = (0, true);
+        self.in_barrier = 0;
         Response::AnswerAll("barrier_out rc=0")
     }
 }
@@ -95,7 +106,7 @@ pub fn pmi_server(bytes: &[u8]) {
     let mut server = Server::new(2);
     for (index, line) in String::from_utf8_lossy(bytes).split_inclusive('\n').enumerate() {
         match server.request(index % 2, line) {
-            Response::Answer(answer) | Response::Aborting(answer) => assert!(!answer.contains('\n')),
+            Response::Answer(answer) => assert!(!answer.contains('\n')),
             Response::Lost(rank) => assert!(rank < 2),
             _ => assert!(server.in_barrier < 2),
         }

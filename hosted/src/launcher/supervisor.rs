@@ -1,56 +1,36 @@
 //! The launcher's one loop: it watches each rank's exit, PMI socket and output, and decides the job's fate.
 
-use super::output::{Flow, Outlet, Stream};
+use super::output::{Flow, Outlet};
+use super::process::Process;
 use super::server::{Response, Server};
-use super::{Failure, Launch};
-use crate::error::{Doing, StartError};
+use super::{Failure, Launch, signals};
+use crate::error::StartError;
 use crate::pmi::LINE_BYTES_MAX;
-use crate::system::bind_child;
 use crate::waiter::Waiter;
 use amring_core::Rank;
-use rustix::event::epoll;
+use libc::{SIGKILL, SIGTERM};
 use rustix::net::{RecvFlags, SendFlags, recv, send};
-use rustix::process::{
-    Pid, PidfdFlags, Resource, Rlimit, Signal, getrlimit, pidfd_open, pidfd_send_signal, setrlimit,
-};
-use std::io::{self, Write};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::net::UnixStream;
+use std::collections::HashMap;
+use std::io::ErrorKind;
+use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-/// From asking ranks to end to killing them.
+/// From asking the ranks of a failed job to end, to killing them.
 const GRACE: Duration = Duration::from_secs(1);
+/// How long a terminal waits for the rest of a line.
+const LINE_TIME: Duration = Duration::from_millis(40);
+/// How often ranks that have no descriptor for their exit are looked at. Their sockets usually show it sooner.
+const SWEEP_TIME: Duration = Duration::from_millis(100);
+const SWEEP_SOON: Duration = Duration::from_millis(1);
 
 /// A token is four times the rank, plus one of these or the index of a stream.
 const PMI: usize = 2;
 const EXIT: usize = 3;
 
-struct Process {
-    child: Child,
-    exit: OwnedFd,
-    pmi: Option<UnixStream>,
-    request: Vec<u8>,
-    streams: [Option<Stream>; 2],
-    status: Option<ExitStatus>,
-    /// The status of a PMI abort that it asked for.
-    aborted: Option<u8>,
-    /// The signals that the launcher has sent it.
-    signals: Vec<i32>,
-    /// It began to end by itself. A peer's word is not enough: that may only have lost the way to it.
-    has_left: bool,
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
-}
-
 struct Supervisor<'a> {
     keep_going: bool,
+    is_foreground: bool,
     waiter: Waiter,
     server: Server,
     outlets: [Outlet<'a>; 2],
@@ -60,113 +40,130 @@ struct Supervisor<'a> {
     ending: Vec<usize>,
     stopping: bool,
     kill_at: Option<Instant>,
-    output_error: Option<io::ErrorKind>,
+    sweep_at: Option<Instant>,
+    /// When to show the unfinished line of a rank's stream.
+    held: HashMap<(usize, usize), Instant>,
 }
 
-pub(super) fn run(launch: &Launch, writers: [&mut dyn Write; 2]) -> Result<Option<Failure>, StartError> {
-    let limit = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit });
+pub(super) fn run(
+    launch: &Launch,
+    outlets: [Outlet<'_>; 2],
+    is_foreground: bool,
+) -> Result<Option<Failure>, StartError> {
+    crate::limits::raise_soft_limits();
     let ranks = launch.ranks as usize;
+    let processors = launch.bind.sets(ranks)?;
     let mut supervisor = Supervisor {
         keep_going: launch.keep_going,
+        is_foreground,
         waiter: Waiter::new()?,
         server: Server::new(ranks),
-        outlets: writers.map(Outlet::new),
+        outlets,
         processes: Vec::with_capacity(ranks),
         running: ranks,
         ending: Vec::new(),
         stopping: false,
         kill_at: None,
-        output_error: None,
+        sweep_at: None,
+        held: HashMap::new(),
     };
-    (0..ranks).try_for_each(|rank| supervisor.spawn(launch, rank))?;
-    while supervisor.running > 0 {
+    for rank in 0..ranks {
+        supervisor.add(Process::spawn(
+            launch,
+            rank,
+            &supervisor.outlets,
+            processors.get(rank).copied(),
+            is_foreground,
+        )?)?;
+        // The job cannot have started, so there is nothing for its ranks to save.
+        if let Some(signal) = signals::interrupt().filter(|_| rank + 1 < ranks) {
+            return Ok(Some(Failure::Interrupted(signal)));
+        }
+    }
+    while supervisor.running > 0 || supervisor.is_wrapped_rank_interrupted() {
         supervisor.step();
     }
     Ok(supervisor.finish())
 }
 
 impl Supervisor<'_> {
-    fn spawn(&mut self, launch: &Launch, rank: usize) -> Result<(), StartError> {
-        let (pmi, theirs) = UnixStream::pair().doing("make a rank's socket")?;
-        let mut command = Command::new(&launch.program);
-        command.args(&launch.arguments).envs(launch.environment.iter().cloned());
-        command.env("PMI_FD", theirs.as_raw_fd().to_string());
-        command.envs(["PMI_RANK", "MPI_LOCALRANKID"].map(|name| (name, rank.to_string())));
-        command.envs(["PMI_SIZE", "MPI_LOCALNRANKS"].map(|name| (name, launch.ranks.to_string())));
-        command.stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() }).stdout(Stdio::piped());
-        command.stderr(if rank == 0 && launch.first_keeps_stderr {
-            Stdio::inherit()
-        } else {
-            Stdio::piped()
-        });
-        bind_child(&mut command, theirs.as_fd());
-        let mut child = command.spawn().doing(format_args!("start {}", launch.program.display()))?;
-        drop(theirs);
-        let exit = pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).doing("watch a rank")?;
-        let stream = |pipe: Option<OwnedFd>| pipe.map(Stream::new).transpose().doing("read a rank's output");
-        let streams =
-            [stream(child.stdout.take().map(Into::into))?, stream(child.stderr.take().map(Into::into))?];
-        let pipes = streams.each_ref().map(|stream| stream.as_ref().map(|stream| stream.pipe.as_fd()));
-        for (index, descriptor) in
-            pipes.into_iter().chain([Some(pmi.as_fd()), Some(exit.as_fd())]).enumerate()
-        {
-            descriptor
-                .map(|descriptor| self.waiter.add(descriptor, (4 * rank + index) as u64))
-                .transpose()?;
+    fn add(&mut self, process: Process) -> Result<(), StartError> {
+        let rank = self.processes.len();
+        let [stdout, stderr] = process.streams.each_ref().map(|stream| Some(stream.as_ref()?.source.as_fd()));
+        let descriptors =
+            [stdout, stderr, process.pmi.as_ref().map(AsFd::as_fd), process.exit.as_ref().map(AsFd::as_fd)];
+        for (index, descriptor) in descriptors.into_iter().enumerate() {
+            if let Some(descriptor) = descriptor {
+                self.waiter.add(descriptor, (4 * rank + index) as u64)?;
+            }
         }
-        self.processes.push(Process {
-            child,
-            exit,
-            pmi: Some(pmi),
-            request: Vec::new(),
-            streams,
-            status: None,
-            aborted: None,
-            signals: Vec::new(),
-            has_left: false,
-        });
+        if process.exit.is_none() {
+            self.sweep_at = Some(Instant::now());
+        }
+        if self.is_foreground {
+            signals::set_target(rank, process.target);
+        }
+        self.processes.push(process);
         Ok(())
     }
 
+    /// A signal ends a wrapper script at once, while the rank under it may still be acting on the signal.
+    fn is_wrapped_rank_interrupted(&self) -> bool {
+        signals::interrupt().is_some() && self.processes.iter().any(|process| process.pmi.is_some())
+    }
+
     fn step(&mut self) {
-        for token in
-            self.waiter.ready(self.kill_at.map(|time| time.saturating_duration_since(Instant::now())))
-        {
+        let is_doomed = !self.stopping && self.is_doomed();
+        // A rank that has acted on a signal and exited is no reason to hurry the others.
+        let spared_for = signals::grace_left().filter(|_| is_doomed && signals::interrupt().is_none());
+        if is_doomed && spared_for.is_none() && signals::interrupt().is_none() {
+            (self.stopping, self.kill_at) = (true, Some(Instant::now() + GRACE));
+            self.signal(SIGTERM);
+        }
+        let deadlines = self.held.values().chain(&self.kill_at).chain(&self.sweep_at);
+        let timeout =
+            deadlines.map(|at| at.saturating_duration_since(Instant::now())).chain(spared_for).min();
+        for token in self.waiter.ready(timeout) {
             match (token as usize / 4, token as usize % 4) {
                 (rank, PMI) => self.read_requests(rank),
                 (rank, EXIT) => self.reap(rank),
                 (rank, stream) => self.forward(rank, stream),
             }
         }
-        if !self.stopping && self.is_doomed() {
-            (self.stopping, self.kill_at) = (true, Some(Instant::now() + GRACE));
-            self.signal(Signal::TERM);
-        } else if self.kill_at.take_if(|time| *time <= Instant::now()).is_some() {
-            self.signal(Signal::KILL);
+        let now = Instant::now();
+        if self.kill_at.take_if(|at| *at <= now).is_some() {
+            self.signal(SIGKILL);
+        }
+        if self.sweep_at.is_some_and(|at| at <= now) {
+            self.sweep_at = Some(now + SWEEP_TIME);
+            (0..self.processes.len()).for_each(|rank| self.reap(rank));
+        }
+        for ((rank, index), _) in self.held.extract_if(|_, at| *at <= now) {
+            if let Some(stream) = &mut self.processes[rank].streams[index] {
+                stream.show(rank, &mut self.outlets[index]);
+            }
         }
     }
 
-    fn signal(&mut self, signal: Signal) {
+    fn signal(&mut self, signal: i32) {
         for (rank, process) in
             self.processes.iter_mut().enumerate().filter(|(_, process)| process.status.is_none())
         {
             // One that has left the job by itself gets the grace period to give its own status.
-            if signal == Signal::KILL || !self.ending.contains(&rank) || process.aborted.is_some() {
-                let _ = pidfd_send_signal(&process.exit, signal);
-                process.signals.push(signal.as_raw());
+            if signal == SIGKILL || !self.ending.contains(&rank) || process.aborted.is_some() {
+                signals::send(process.target, signal);
+                process.signals.push(signal);
             }
         }
     }
 
     /// Whether the ranks that still run cannot, or should not, go on.
     fn is_doomed(&self) -> bool {
-        let is_fatal = |&rank: &usize| {
+        self.ending.iter().any(|&rank| {
             let tolerated =
-                self.server.clients[rank].finalized || (self.keep_going && self.server.in_barrier == 0);
+                (self.server.clients[rank].is_finalized() || self.keep_going) && self.server.in_barrier == 0;
             self.processes[rank].aborted.is_some() || (self.failure(rank).is_some() && !tolerated)
-        };
-        self.output_error.is_some() || self.ending.iter().any(is_fatal)
+        })
     }
 
     fn failure(&self, index: usize) -> Option<Failure> {
@@ -178,12 +175,13 @@ impl Supervisor<'_> {
         let status = process.status?;
         match (status.code(), status.signal()) {
             (_, Some(signal)) if process.signals.contains(&signal) => {
-                (process.has_left && !client.finalized).then_some(Failure::Unfinalized(rank))
+                (process.has_left && !client.is_finalized()).then_some(Failure::Unfinalized(rank))
             }
+            (_, Some(SIGKILL)) if signals::has_killed() => signals::interrupt().map(Failure::Interrupted),
             (_, Some(signal)) => Some(Failure::Killed(rank, signal)),
             (Some(0), _) => {
-                let was_needed = client.initialized || self.server.in_barrier > 0;
-                (was_needed && !client.finalized).then_some(Failure::Unfinalized(rank))
+                let was_needed = (client.initialized && !client.is_finalized()) || self.server.in_barrier > 0;
+                was_needed.then_some(Failure::Unfinalized(rank))
             }
             (code, _) => Some(Failure::Exited(rank, code.unwrap_or(1) as u8)),
         }
@@ -202,14 +200,27 @@ impl Supervisor<'_> {
     }
 
     fn reap(&mut self, rank: usize) {
+        let process = &mut self.processes[rank];
+        if process.status.is_some() {
+            return;
+        }
+        let Ok(Some(status)) = process.child.try_wait() else { return };
+        process.status = Some(status);
+        if let Some(exit) = process.exit.take() {
+            self.waiter.remove(exit);
+        }
+        self.running -= 1;
         // Its last request may be an abort.
         self.read_requests(rank);
-        let process = &mut self.processes[rank];
-        if let Ok(Some(status)) = process.child.try_wait() {
-            let _ = epoll::delete(&self.waiter.epoll, &process.exit);
-            process.status = Some(status);
-            self.running -= 1;
-            self.note_ending(rank);
+        self.note_ending(rank);
+        self.forget_if_gone(rank);
+    }
+
+    /// Its id may be given to another process once it is reaped and nothing is left of its group.
+    fn forget_if_gone(&self, rank: usize) {
+        let process = &self.processes[rank];
+        if self.is_foreground && process.status.is_some() && (process.pmi.is_none() || process.target > 0) {
+            signals::set_target(rank, 0);
         }
     }
 
@@ -223,10 +234,12 @@ impl Supervisor<'_> {
                 process.request.extend(&buffer[..bytes])
             }
             _ => {
-                let _ = epoll::delete(&self.waiter.epoll, socket);
+                self.waiter.remove(socket);
                 process.pmi = None;
+                self.forget_if_gone(rank);
+                self.sweep_at = self.sweep_at.min(Some(Instant::now() + SWEEP_SOON));
                 // This comes well before the exit of a rank that leaves the job and then cleans up.
-                if self.server.clients[rank].initialized && !self.server.clients[rank].finalized {
+                if self.server.clients[rank].initialized && !self.server.clients[rank].is_finalized() {
                     self.note_ending(rank);
                 }
             }
@@ -239,10 +252,7 @@ impl Supervisor<'_> {
                 Response::AnswerAll(answer) => {
                     (0..self.processes.len()).for_each(|rank| self.answer(rank, answer))
                 }
-                Response::Aborting(answer) => {
-                    self.note_ending(rank);
-                    self.answer(rank, &answer);
-                }
+                Response::Ending => self.note_ending(rank),
                 Response::Lost(lost) => self.give_place(lost),
                 Response::Abort(status) => {
                     self.note_ending(rank);
@@ -263,17 +273,20 @@ impl Supervisor<'_> {
     fn forward(&mut self, rank: usize, index: usize) {
         let Some(stream) = &mut self.processes[rank].streams[index] else { return };
         match stream.forward(rank, &mut self.outlets[index]) {
-            Ok(Flow::Closed) => self.close_stream(rank, index),
-            Ok(_) => {}
-            Err(error) => self.output_error = self.output_error.or(Some(error.kind())),
+            Flow::Closed => self.close_stream(rank, index),
+            Flow::Held => drop(self.held.insert((rank, index), Instant::now() + LINE_TIME)),
+            Flow::Data | Flow::Empty => {}
+        }
+        // As in a shell, a rank learns that nobody reads any more when it next writes.
+        if self.outlets[index].error == Some(ErrorKind::BrokenPipe) {
+            (0..self.processes.len()).for_each(|rank| self.close_stream(rank, index));
         }
     }
 
     fn close_stream(&mut self, rank: usize, index: usize) {
         if let Some(stream) = self.processes[rank].streams[index].take() {
-            let _ = epoll::delete(&self.waiter.epoll, &stream.pipe);
-            let result = stream.finish(rank, &mut self.outlets[index]);
-            self.output_error = self.output_error.or(result.err().map(|error| error.kind()));
+            self.waiter.remove(&stream.source);
+            stream.finish(rank, &mut self.outlets[index]);
         }
     }
 
@@ -282,9 +295,10 @@ impl Supervisor<'_> {
             (0..2).for_each(|index| self.close_stream(rank, index));
         }
         let first = self.ending.iter().find_map(|&rank| self.failure(rank));
-        let failure = first.or(self.output_error.map(Failure::Output));
+        let failure = first.or(self.outlets.iter().find_map(|outlet| outlet.error).map(Failure::Output));
         if failure.is_some() {
-            let _ = self.outlets[1].end_line();
+            let is_one_terminal = self.outlets[0].is_same_terminal(&self.outlets[1]);
+            self.outlets[usize::from(!is_one_terminal)].end_line();
         }
         failure
     }

@@ -11,7 +11,7 @@ use std::collections::VecDeque;
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -60,7 +60,8 @@ fn is_exhaustion(error: Errno) -> bool {
 
 /// Anyone on the host can reach an abstract name, so both ends check who the other is.
 fn is_same_user(socket: &OwnedFd) -> bool {
-    crate::system::peer_user(socket) == Some(rustix::process::geteuid().as_raw())
+    crate::system::peer_of(socket.as_raw_fd())
+        .is_some_and(|peer| peer.uid == rustix::process::geteuid().as_raw())
 }
 
 pub(super) fn listen_locally(name: &str) -> Result<OwnedFd, StartError> {
@@ -71,15 +72,13 @@ pub(super) fn listen_locally(name: &str) -> Result<OwnedFd, StartError> {
     local_socket(name).and_then(listen).doing("listen on a local socket")
 }
 
-/// Listens on a port that the kernel chooses.
-pub(super) fn listen_on(address: IpAddr) -> Result<(OwnedFd, SocketAddr), StartError> {
-    let listen = |socket| {
-        net::bind(&socket, &SocketAddr::new(address, 0))?;
-        net::listen(&socket, i32::MAX)?;
-        let address = net::getsockname(&socket)?.try_into()?;
-        Ok((socket, address))
-    };
-    tcp_socket(address).and_then(listen).doing(format_args!("listen on {address}"))
+/// With a port of zero, the kernel chooses one.
+pub(super) fn listen_on(address: SocketAddr) -> Result<(OwnedFd, SocketAddr), Errno> {
+    let socket = tcp_socket(address.ip())?;
+    net::bind(&socket, &address)?;
+    net::listen(&socket, i32::MAX)?;
+    let address = net::getsockname(&socket)?.try_into()?;
+    Ok((socket, address))
 }
 
 pub(super) enum Dialled {

@@ -6,7 +6,7 @@ use amring_core::{Name, Peer, Rank};
 use std::sync::Mutex;
 
 /// How many endpoints other than ranks' default ones an endpoint can talk to at a time.
-pub(super) const NAMED_PEERS_MAX: u32 = 1024;
+pub(crate) const NAMED_PEERS_MAX: u32 = 1024;
 
 #[derive(PartialEq)]
 enum Standing {

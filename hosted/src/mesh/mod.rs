@@ -8,7 +8,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `card`, `roster` | Meeting through the launcher, and learning where each rank is |
+//! | `card`, `roster` | Meeting at start-up, and learning where each rank is |
 //! | `greeter`, `greeting`, `connection` | Calling and being called, on local sockets and over TCP |
 //! | `service` | Open connections, deaths and aborts |
 //! | `port`, `switchboard`, `directory`, `note` | What endpoints and their drivers see |
@@ -27,12 +27,13 @@ mod roster;
 mod service;
 mod switchboard;
 
-pub(crate) use card::decline;
+pub(crate) use directory::NAMED_PEERS_MAX;
 pub(crate) use mailbox::Mailbox;
 pub(crate) use note::{Note, Topic};
 pub(crate) use port::Port;
 pub(crate) use switchboard::{Agent, lock};
 
+use crate::bootstrap::Bootstrap;
 use crate::error::{Doing, StartError};
 use crate::pmi::Pmi;
 use crate::settings::Settings;
@@ -52,15 +53,23 @@ pub(crate) struct Mesh {
 }
 
 impl Mesh {
-    /// Listens, and meets the other ranks through the launcher.
-    pub fn new(mut pmi: Box<dyn Pmi>, settings: &Settings) -> Result<Self, StartError> {
+    /// Listens, and meets the other ranks.
+    pub fn new(
+        bootstrap: &mut dyn Bootstrap,
+        settings: Result<&Settings, StartError>,
+    ) -> Result<Self, StartError> {
+        let (contacts, listeners) = Contacts::exchange(bootstrap, settings.clone())?;
         let desk = Arc::new(Desk::new()?);
-        let (contacts, listeners) = Contacts::exchange(&mut *pmi, settings)?;
         let port = Port::first(contacts.roster.clone(), Some(desk.clone()))?;
         let greeter =
-            greeter::Greeter::new(&contacts, settings.silence_seconds, desk.waiter.clone(), listeners)?;
-        let service = Service::new(pmi, contacts, greeter, desk.clone(), port.switchboard.clone())?;
+            greeter::Greeter::new(&contacts, settings?.silence_seconds, desk.waiter.clone(), listeners)?;
+        let service = Service::new(contacts, greeter, desk.clone(), port.switchboard.clone());
         Ok(Self { port, desk, unstarted: Some(service), thread: None })
+    }
+
+    /// Has the service thread watch the launcher, and tell it how this rank ends.
+    pub fn report_to(&mut self, pmi: Box<dyn Pmi>) -> Result<(), StartError> {
+        self.unstarted.as_mut().map_or(Ok(()), |service| service.report_to(pmi))
     }
 
     /// The port of the rank's default endpoint.
@@ -78,7 +87,7 @@ impl Mesh {
 
     /// From now on a peer that refuses a new connection may simply have finished.
     pub fn begin_leaving(&self) {
-        self.desk.is_leaving.store(true, Ordering::SeqCst);
+        self.port.begin_leaving();
     }
 
     /// Finalizes PMI and stops the thread. Unless the job leaves `together`, peers see this rank as lost.

@@ -31,6 +31,10 @@ pub(crate) enum Topic {
     Udp,
     /// For the verbs driver.
     Verbs,
+    /// Asks every rank to tell rank 0 whether it is exiting.
+    RollCall,
+    /// The answer.
+    Present,
 }
 
 /// The two addresses of a connection on which the right rank has answered.

@@ -204,12 +204,38 @@ impl Port {
         })
     }
 
+    /// From now on a peer that refuses a new connection may simply have finished.
+    pub fn begin_leaving(&self) {
+        if let Some(desk) = &self.desk {
+            desk.is_leaving.store(true, Ordering::SeqCst);
+            desk.waiter.waker.wake();
+        }
+    }
+
+    /// Ends every rank with `status`, unless this one has finalized before `grace` is over.
+    pub fn abort_after(&self, grace: Duration, status: u8) {
+        self.begin_leaving();
+        self.command(Command::AbortAfter(grace, status));
+    }
+
+    /// Waits until every rank is exiting, and then ends them all.
+    pub fn exit_unfinalized(&self, status: u8) -> ! {
+        self.begin_leaving();
+        self.await_end(Command::ExitUnfinalized(status), status)
+    }
+
     /// Ends every rank with `status`.
     pub fn abort(&self, status: u8) -> ! {
+        self.await_end(Command::Abort(status), status)
+    }
+
+    /// Has the service thread end the process, or does it here if there is none.
+    fn await_end(&self, command: Command, status: u8) -> ! {
         if self.desk.is_none() || self.is_forked() || lock(&self.switchboard).has_left() {
+            crate::pmi::finalize_before_exit();
             exit_now(status);
         }
-        self.command(Command::Abort(status));
+        self.command(command);
         loop {
             std::thread::park();
         }

@@ -2,6 +2,7 @@
 
 mod calls;
 mod ending;
+mod roll_call;
 
 use super::Mailbox;
 use super::card::Contacts;
@@ -12,14 +13,15 @@ use super::note::{Note, Topic};
 use super::switchboard::{Switchboard, lock};
 use crate::diagnostic::report;
 use crate::error::StartError;
-use crate::pmi::{Pmi, follow_launcher};
+use crate::pmi::{Notice, Pmi};
 use crate::waiter::Waiter;
 use amring_core::{Name, Rank};
+use roll_call::RollCall;
 use rustix::io::Errno;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub(super) const AGENTS: u64 = Waiter::WAKER - 1;
 const LAUNCHER: u64 = Waiter::WAKER - 2;
@@ -31,6 +33,8 @@ pub(super) enum Command {
     CutOff(Rank),
     Withdraw,
     Abort(u8),
+    AbortAfter(Duration, u8),
+    ExitUnfinalized(u8),
     Finish { goodbye: bool, finalize: bool },
 }
 
@@ -50,7 +54,12 @@ impl Desk {
 
 pub(super) struct Service {
     switchboard: Arc<Mutex<Switchboard>>,
-    pmi: Box<dyn Pmi>,
+    me: Rank,
+    /// `None` in a job that was joined through the caller's allgather.
+    pmi: Option<Box<dyn Pmi>>,
+    /// When to decide whether the hang-up of the launcher's channel was its death.
+    launcher_check_at: Option<Instant>,
+    roll_call: RollCall,
     contacts: Contacts,
     greeter: Greeter,
     desk: Arc<Desk>,
@@ -68,16 +77,17 @@ pub(super) struct Service {
 
 impl Service {
     pub fn new(
-        pmi: Box<dyn Pmi>,
         contacts: Contacts,
         greeter: Greeter,
         desk: Arc<Desk>,
         switchboard: Arc<Mutex<Switchboard>>,
-    ) -> Result<Self, StartError> {
-        pmi.lifeline().map(|lifeline| desk.waiter.add(lifeline, LAUNCHER)).transpose()?;
-        Ok(Self {
+    ) -> Self {
+        Self {
             switchboard,
-            pmi,
+            me: contacts.roster.me(),
+            pmi: None,
+            launcher_check_at: None,
+            roll_call: RollCall::default(),
             contacts,
             greeter,
             desk,
@@ -88,7 +98,7 @@ impl Service {
             lost: BTreeSet::new(),
             departed: BTreeSet::new(),
             abort: None,
-        })
+        }
     }
 
     pub fn run(mut self) {
@@ -97,7 +107,7 @@ impl Service {
                 Ok(true) => {}
                 Ok(false) => return,
                 Err(error) if self.abort.is_none() => {
-                    report(self.pmi.rank(), error);
+                    report(self.me, error);
                     self.originate_abort(1);
                 }
                 Err(_) => {}
@@ -107,16 +117,19 @@ impl Service {
 
     /// False once the thread is to stop.
     fn step(&mut self) -> Result<bool, StartError> {
+        let deadlines = [self.advance_roll_call(), self.check_launcher()];
         let greeting = self.greeter.advance()?;
         self.take_outcomes()?;
+        let ending =
+            deadlines.into_iter().flatten().min().map(|at| at.saturating_duration_since(Instant::now()));
         let flushed = self.flush();
         self.end_if_aborted(flushed);
         let retry = (!flushed || self.abort.is_some()).then_some(RETRY);
         let tick = lock(&self.switchboard).tick();
-        for token in self.desk.waiter.ready([greeting, retry, tick].into_iter().flatten().min()) {
+        for token in self.desk.waiter.ready([greeting, retry, tick, ending].into_iter().flatten().min()) {
             match token {
                 Waiter::WAKER | AGENTS => {}
-                LAUNCHER => follow_launcher(),
+                LAUNCHER => self.launcher_has_hung_up(),
                 token if greeter::TOKENS.contains(&token) => self.greeter.attend(token)?,
                 token => self.read(token)?,
             }
@@ -124,14 +137,14 @@ impl Service {
         }
         for command in self.desk.commands.take() {
             match command {
-                Command::Send(rank, note) => self.send(rank, Some(note))?,
-                Command::Watch(rank) => self.send(rank, None)?,
-                Command::Dial { from, to } => {
-                    self.call(Purpose { caller: from, called: to, is_stream: 1 })?
-                }
+                Command::Send(rank, note) => self.send(rank, Some(note)),
+                Command::Watch(rank) => self.send(rank, None),
+                Command::Dial { from, to } => self.call(Purpose { caller: from, called: to, is_stream: 1 }),
                 Command::CutOff(rank) => self.lose(rank),
                 Command::Withdraw => self.withdraw(),
                 Command::Abort(status) => self.originate_abort(status),
+                Command::AbortAfter(grace, status) => self.abort_after(grace, status),
+                Command::ExitUnfinalized(status) => self.exit_unfinalized(status),
                 Command::Finish { .. } if self.abort.is_some() => {}
                 Command::Finish { goodbye, finalize } => {
                     self.finish(goodbye, finalize);
@@ -159,16 +172,15 @@ impl Service {
         self.lost.contains(&rank) || self.departed.contains(&rank)
     }
 
-    fn send(&mut self, rank: Rank, note: Option<Note>) -> Result<(), StartError> {
+    fn send(&mut self, rank: Rank, note: Option<Note>) {
         if let Some(connection) = self.connection(rank) {
             note.into_iter().for_each(|note| connection.send(note));
         } else if let Some(notes) = self.waiting.get_mut(&rank) {
             notes.extend(note);
-        } else if !self.is_gone(rank) && rank != self.pmi.rank() {
+        } else if !self.is_gone(rank) && rank != self.me {
             self.waiting.insert(rank, note.into_iter().collect());
-            self.call(Purpose { caller: self.pmi.rank().into(), called: rank.into(), is_stream: 0 })?;
+            self.call(Purpose { caller: self.me.into(), called: rank.into(), is_stream: 0 });
         }
-        Ok(())
     }
 
     fn tell_everyone(&mut self, note: &Note) {
@@ -190,13 +202,15 @@ impl Service {
         match note.topic() {
             Some(Topic::Goodbye) => drop(self.departed.insert(from)),
             Some(Topic::Lost) => self.lose(note.body()),
+            Some(Topic::RollCall) => self.spread_roll_call(note.body()),
+            Some(Topic::Present) => self.roll_call.record(from, note.body()),
             Some(Topic::Abort) => {
                 self.departed.insert(from);
                 self.spread_abort(note.body());
             }
             _ => {
                 let answer = lock(&self.switchboard).deliver(from, note)?;
-                self.send(from, answer)?;
+                self.send(from, answer);
             }
         }
         Ok(())
@@ -220,19 +234,19 @@ impl Service {
     fn withdraw(&mut self) {
         let connections = std::mem::take(&mut self.connections).into_values();
         connections.for_each(|(_, connection)| self.desk.waiter.remove(&connection));
-        self.lost.insert(self.pmi.rank());
-        (0..self.pmi.size()).for_each(|rank| self.lose(Rank(rank)));
+        self.lost.insert(self.me);
+        (0..self.contacts.roster.size()).for_each(|rank| self.lose(Rank(rank)));
     }
 
     fn lose_because(&mut self, rank: Rank, why: Option<String>) {
         if let Some(why) = why.filter(|_| !self.is_gone(rank) && self.abort.is_none()) {
-            report(self.pmi.rank(), why);
+            report(self.me, why);
         }
         self.lose(rank);
     }
 
     fn lose(&mut self, rank: Rank) {
-        let is_peer = rank != self.pmi.rank() && rank.0 < self.pmi.size();
+        let is_peer = rank != self.me && rank.0 < self.contacts.roster.size();
         if !is_peer || self.departed.contains(&rank) || !self.lost.insert(rank) {
             return;
         }
@@ -247,7 +261,7 @@ impl Service {
         if self.abort.is_none() {
             // Before anything that may fail from the loss hears of it.
             if self.lost.len() == 1 {
-                self.pmi.report_loss(rank);
+                self.notify_launcher(Notice::Lost(rank));
             }
             self.tell_everyone(&Note::new(Topic::Lost, &rank));
             lock(&self.switchboard).lose(rank);

@@ -1,49 +1,56 @@
-//! Talking to the launcher, which tells ranks of each other: PMI-1 on a socket (`wire`), or PMIx through
-//! the launcher's library (`pmix`).
+//! Talking to the launcher: PMI-1 on a socket (`wire`), or PMIx through the launcher's library (`pmix`).
+//!
+//! MPI may share the channel, and may start and finalize before or after amring. So amring asks the launcher
+//! questions only while it joins, and afterwards sends nothing that has an answer until the process ends.
 
+mod detect;
 mod pmix;
+mod relay;
 mod wire;
 
+pub(crate) use detect::claim_launchers;
 #[cfg(fuzzing)]
 pub use wire::pmi_client;
-pub(crate) use wire::{LINE_BYTES_MAX, field};
+pub(crate) use wire::{LINE_BYTES_MAX, field, finalize_before_exit};
 
+use crate::bootstrap::Bootstrap;
 use crate::error::StartError;
 use crate::system::exit_now;
 use amring_core::Rank;
+use detect::{Channel, Found};
 use std::os::fd::BorrowedFd;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::OnceLock;
 
-/// The key that a rank puts when it ends the job, which lets `amring run` name it as the cause.
-pub(crate) const ABORT_KEY: &str = "amring-abort";
+/// The field by which `amring run` says that it takes [`Notice`]s.
+pub(crate) const TAKES_NOTICES: &str = "amring_takes_notices";
 
-/// The field by which `amring run` says that it takes the command `lost rank=N`, which has no answer.
-pub(crate) const TAKES_LOSSES: &str = "amring_takes_losses";
+/// What a rank tells `amring run`, so that it can name a failure's first cause. A notice has no answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Notice {
+    /// This rank is ending the job, or leaving it without finalizing.
+    Ending,
+    /// That rank ended before this one.
+    Lost(Rank),
+}
 
 /// A connection to the launcher.
-pub(crate) trait Pmi: Send {
-    fn rank(&self) -> Rank;
+pub(crate) trait Pmi: Bootstrap + Send {
+    /// Start-up is over, and the channel is MPI's to use.
+    fn hand_over(&mut self) -> Result<(), StartError>;
 
-    fn size(&self) -> u32;
-
-    /// Peers can get the value after the next barrier. A rank puts each key once.
-    fn put(&mut self, key: &str, value: &[u8]) -> Result<(), StartError>;
-
-    fn get(&mut self, rank: Rank, key: &str) -> Result<Vec<u8>, StartError>;
-
-    /// It cannot be abandoned, so it serves start-up only.
-    fn barrier(&mut self) -> Result<(), StartError>;
-
-    fn finalize(&mut self) -> Result<(), StartError>;
+    /// This rank has left its job in order.
+    fn finalize(self: Box<Self>) -> Result<(), StartError>;
 
     /// Has the launcher kill the job. Output that ranks have not yet written is lost.
     fn abort(&mut self, status: u8);
 
-    /// Tells a launcher that cares that `rank` ended before this one. It does not wait.
-    fn report_loss(&mut self, _rank: Rank) {}
+    fn notify(&mut self, notice: Notice);
 
-    /// What becomes readable when the launcher has gone, unless the client watches for that itself.
+    /// What hangs up when the launcher has gone, unless the client watches for that itself.
     fn lifeline(&self) -> Option<BorrowedFd<'_>>;
+
+    /// Asked once the lifeline has hung up, which it also does when MPI finalizes the channel.
+    fn is_launcher_alive(&self) -> bool;
 }
 
 /// Ranks end when their launcher does.
@@ -55,40 +62,50 @@ fn number(variable: &str) -> Option<u32> {
     std::env::var(variable).ok()?.parse().ok()
 }
 
-/// The variable that shows a launcher. The innermost launcher's comes first: `amring run` may be a rank of
-/// another job.
-fn launcher_variable() -> Option<&'static str> {
-    let servers = ["PMI_FD", "PMI_PORT", "PMIX_RANK"];
-    let sizes = ["PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"];
-    let several = || sizes.into_iter().find(|size| number(size).is_some_and(|size| size > 1));
-    servers.into_iter().find(|name| std::env::var_os(name).is_some()).or_else(several)
+/// Set when the process connects, since MPI may close the channel later.
+static JOINED: OnceLock<Channel> = OnceLock::new();
+
+fn find() -> Found {
+    JOINED.get().map_or_else(detect::find, |&channel| Found::Rank(channel))
 }
 
 pub(crate) fn is_launched() -> bool {
-    launcher_variable().is_some()
+    !matches!(find(), Found::Alone)
+}
+
+pub(crate) fn is_one_of_several() -> bool {
+    match find() {
+        Found::Alone => false,
+        Found::Rank(channel) => channel.size() != Some(1),
+        Found::Unreachable(_) => true,
+    }
 }
 
 fn unusable(variable: &str, lacking: &str) -> StartError {
     StartError::new(format!(
         "{variable} is set, so a launcher started this process, but it gave no usable {lacking}; use \
-         `amring run`, `srun --mpi=pmi2`, MPICH's `mpiexec` or Open MPI's `mpirun`"
+         `amring run`, `srun --mpi=pmi2` or `--mpi=pmix`, MPICH's `mpiexec` or Open MPI's `mpirun`"
     ))
 }
 
 /// `None` if no launcher started this process.
 pub(crate) fn connect() -> Result<Option<Box<dyn Pmi>>, StartError> {
-    static TAKEN: AtomicBool = AtomicBool::new(false);
-    let Some(variable) = launcher_variable() else { return Ok(None) };
-    if TAKEN.swap(true, Ordering::Relaxed) {
+    let channel = match find() {
+        Found::Alone => return Ok(None),
+        Found::Unreachable(variable) => return Err(unusable(variable, "PMI_FD, PMI_PORT or PMIX_RANK")),
+        Found::Rank(channel) => channel,
+    };
+    if JOINED.set(channel).is_err() {
         return Err(StartError::new("a process joins its launcher's job only once"));
     }
-    let pmi: Box<dyn Pmi> = match variable {
-        "PMI_PORT" => Box::new(wire::Client::dial()?),
-        "PMIX_RANK" => Box::new(pmix::Client::load()?),
-        _ => Box::new(wire::Client::inherit(variable)?),
+    claim_launchers();
+    let pmi: Box<dyn Pmi> = match channel {
+        Channel::Socket => Box::new(wire::Client::inherit()?),
+        Channel::Port => Box::new(wire::Client::dial()?),
+        Channel::Pmix => Box::new(pmix::Client::load()?),
     };
     if pmi.rank().0 >= pmi.size() {
-        return Err(unusable(variable, format!("rank: {} among {}", pmi.rank(), pmi.size()).as_str()));
+        return Err(unusable(channel.variables()[0], &format!("rank: {} among {}", pmi.rank(), pmi.size())));
     }
     Ok(Some(pmi))
 }

@@ -2,7 +2,7 @@
 
 use super::layout::{Layout, Memory};
 use super::pair::Pair;
-use crate::error::StartError;
+use crate::error::{Doing, StartError};
 use crate::mesh::{Agent, Mailbox, Note, Topic, lock};
 use crate::system::SharedMemory;
 use crate::waiter::Waker;
@@ -47,10 +47,25 @@ impl Home {
         Self { memory, file: Arc::new(file), waker, is_fenced, segment: Mutex::default() }
     }
 
-    pub fn offer(&self, to: Peer, is_first: bool) -> Note {
+    /// This rank's memory, with the rings from `peer`.
+    pub fn memory_for(&self, peer: Peer) -> Result<Memory, StartError> {
+        self.make_room(peer)?;
+        self.memory.with_rings(&self.file, peer.0)
+    }
+
+    fn make_room(&self, peer: Peer) -> Result<(), StartError> {
+        SharedMemory::grow(&self.file, self.memory.layout.bytes(peer.0 + 1)).doing("extend shared memory")
+    }
+
+    pub fn clear(&self, peer: Peer) -> Result<(), StartError> {
+        self.memory.clear(&self.file, peer.0)
+    }
+
+    pub fn offer(&self, to: Peer, is_first: bool) -> Result<Note, StartError> {
+        self.make_room(to)?;
         let what = if is_first { OFFER } else { COUNTER_OFFER };
         let body = Body { what, layout: self.memory.layout, slot: to.0, is_fenced: self.is_fenced.into() };
-        Note::new(Topic::Shm, &body).with([self.file.clone(), self.waker.0.clone()])
+        Ok(Note::new(Topic::Shm, &body).with([self.file.clone(), self.waker.0.clone()]))
     }
 
     pub fn share_segment(&self, file: Option<OwnedFd>) {
@@ -85,7 +100,7 @@ impl Agent for ShmAgent {
                 if self.connected.insert(from) {
                     let theirs = Memory::map(file, body.layout, body.slot)?;
                     let pair = Pair::new(
-                        &self.home.memory,
+                        &self.home.memory_for(from)?,
                         from,
                         theirs,
                         body.slot,
@@ -94,7 +109,7 @@ impl Agent for ShmAgent {
                     );
                     self.news.post(News::Connected(from, Box::new(pair)));
                 }
-                Ok((body.what == OFFER).then(|| self.home.offer(from, false)))
+                (body.what == OFFER).then(|| self.home.offer(from, false)).transpose()
             }
             (SEGMENT_REQUEST, []) => {
                 let answer = Note::new(Topic::Shm, &Body { what: SEGMENT, ..Body::default() });

@@ -14,6 +14,7 @@ use crate::system::{SharedMemory, Word};
 use crate::transports::PAYLOAD_BYTES_MAX;
 use amring_core::Span;
 use amring_core::driver::{Lane, Ring};
+use rustix::fs::{FallocateFlags, fallocate};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -68,27 +69,28 @@ impl Layout {
         self.pools(2) + (2 * slot as usize + lane) * self.ring_bytes as usize
     }
 
-    fn bytes(self) -> usize {
-        self.rings(self.peers, 0)
+    /// The length of a file that has the rings of this many slots.
+    pub fn bytes(self, slots: u32) -> usize {
+        self.rings(slots, 0)
     }
 }
 
 /// A mapping of this rank's file or a peer's. A slot is a peer's number in the owner's table.
 #[derive(Clone)]
 pub(super) struct Memory {
-    /// Of a peer's file, all but the rings.
+    /// All but the rings.
     mapping: Arc<SharedMemory>,
-    /// Of a peer's rings only this rank's are mapped, from this offset on.
-    rings: (usize, Arc<SharedMemory>),
+    /// One slot's rings, mapped from this offset on.
+    rings: Option<(usize, Arc<SharedMemory>)>,
     pub layout: Layout,
 }
 
 impl Memory {
+    /// The file starts with no rings, and grows as far as the highest slot in use.
     pub fn create(layout: Layout) -> Result<(Self, OwnedFd), StartError> {
         let (mapping, file) =
-            SharedMemory::create("amring-queues", layout.bytes()).doing("make shared memory")?;
-        let mapping = Arc::new(mapping);
-        Ok((Self { rings: (0, mapping.clone()), mapping, layout }, file))
+            SharedMemory::create("amring-queues", layout.rings(0, 0)).doing("make shared memory")?;
+        Ok((Self { mapping: Arc::new(mapping), rings: None, layout }, file))
     }
 
     /// Maps a peer's file, if it is what the peer says and has such a slot.
@@ -100,13 +102,17 @@ impl Memory {
         if !is_sound {
             return Err(StartError::new("a peer's shared memory is not laid out as it says"));
         }
-        let map = |part| SharedMemory::map_part(file, part).map(Arc::new).doing("map a peer's shared memory");
-        let at = layout.rings(slot, 0) / PAGE_MAX * PAGE_MAX;
-        Ok(Self {
-            mapping: map(0..layout.rings(0, 0))?,
-            rings: (at, map(at..layout.rings(slot + 1, 0))?),
-            layout,
-        })
+        let mapping =
+            SharedMemory::map_part(file, 0..layout.rings(0, 0)).doing("map a peer's shared memory")?;
+        Self { mapping: Arc::new(mapping), rings: None, layout }.with_rings(file, slot)
+    }
+
+    /// The same memory, with the rings of `slot` mapped too.
+    pub fn with_rings(&self, file: &OwnedFd, slot: u32) -> Result<Self, StartError> {
+        let at = self.layout.rings(slot, 0) / PAGE_MAX * PAGE_MAX;
+        let rings =
+            SharedMemory::map_part(file, at..self.layout.bytes(slot + 1)).doing("map shared memory")?;
+        Ok(Self { rings: Some((at, Arc::new(rings))), ..self.clone() })
     }
 
     #[inline]
@@ -146,15 +152,17 @@ impl Memory {
     }
 
     pub fn ring(&self, slot: u32, lane: Lane) -> Ring {
-        let (at, rings) = &self.rings;
+        let Some((at, rings)) = &self.rings else { unreachable!() };
         let frames = rings.span().part(self.layout.rings(slot, lane as usize) - at, self.ring_bytes());
         Ring::new(frames, self.lane_controls(slot, lane))
     }
 
     /// Makes a slot as it was before its peer, which has been freed, first used it.
-    pub fn clear(&self, slot: u32) {
+    pub fn clear(&self, file: &OwnedFd, slot: u32) -> Result<(), StartError> {
         self.mapping.span().part(self.layout.controls(slot), 3 * LINE).zero();
-        self.mapping.span().part(self.layout.rings(slot, 0), 2 * self.ring_bytes()).zero();
+        let (at, len) = (self.layout.rings(slot, 0) as u64, 2 * self.ring_bytes() as u64);
+        fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, at, len)
+            .doing("clear shared memory")
     }
 
     pub fn ring_bytes(&self) -> usize {

@@ -40,8 +40,10 @@ pub(crate) fn describe(direct: bool) -> Capabilities {
     Capabilities { name: "shm", payload_bytes_max: PAYLOAD_BYTES_MAX, features }
 }
 
-pub(crate) fn probe() -> Result<(), StartError> {
-    SharedMemory::create("amring-probe", 4096).doing("make shared memory").map(|_| ())
+/// Makes a file as long as a rank's may become in a job of `size`.
+pub(crate) fn probe(size: u32, settings: &Settings) -> Result<(), StartError> {
+    let bytes = Layout::new(size + crate::mesh::NAMED_PEERS_MAX, size, settings).bytes(size);
+    SharedMemory::file("amring-probe", bytes).doing("make shared memory").map(|_| ())
 }
 
 pub(crate) struct Shm {
@@ -90,6 +92,7 @@ impl Shm {
             lost_peers_segments: Vec::new(),
             meeting: None,
         };
+        let memory = shm.home.memory_for(me)?;
         shm.add(Pair::new(&memory, me, memory.clone(), me.0, waker, true));
         Ok(shm)
     }
@@ -159,7 +162,7 @@ impl Shm {
     #[cold]
     fn connect(&mut self, peer: Peer) {
         if self.roster.ask(peer) {
-            self.port.send(peer, self.home.offer(peer, true));
+            self.port.send(peer, self.port.or_abort(self.home.offer(peer, true)));
         }
     }
 }
@@ -183,7 +186,7 @@ unsafe impl Transport for Shm {
             self.dying.retain(|&(dying, _)| dying != peer);
             self.pools.iter_mut().for_each(|pool| pool.forget(peer));
             if self.roster.forget(peer) {
-                self.home.memory.clear(peer.0);
+                self.port.or_abort(self.home.clear(peer));
             }
         })
     }

@@ -33,6 +33,8 @@ pub(super) struct Pair {
     pub peer: Peer,
     outbound: [Writer; 2],
     pub theirs: Memory,
+    /// Keeps the inbound rings mapped.
+    _ours: Memory,
     /// This rank's slot in the peer's memory.
     slot: u32,
     bell: Word,
@@ -60,6 +62,7 @@ impl Pair {
             outbound,
             bell: theirs.bell_word(slot),
             theirs,
+            _ours: ours.clone(),
             slot,
             waker,
             segment: Segment::Unknown,

@@ -5,7 +5,7 @@ use super::{Outcome, Refusal, bad, calls, resource};
 use crate::boundary::{Buffer, Call, Out};
 use crate::process::Runtime;
 use crate::{gate, process};
-use amring::{Bundle, Endpoint, Events, Name, State, Tag};
+use amring::{Bundle, Endpoint, Error, Events, Name, State, Tag};
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::{Mutex, PoisonError};
@@ -141,7 +141,35 @@ fn free(runtime: &mut Runtime, chosen: impl Fn(&Slot) -> bool) {
 }
 
 impl Runtime {
-    /// A rank that is exiting runs no more handlers, and keeps no peer waiting on its other endpoints.
+    /// Finalizing serves only the default endpoint. This serves the others too, until every rank is leaving.
+    pub fn serve_am2_until_all_leave(&mut self) -> Result<(), Error> {
+        free(self, |slot| slot.endpoint.is_some() && !slot.prepared);
+        let others = self.am2.slots.iter_mut().filter_map(|slot| slot.endpoint.as_deref_mut());
+        let mut members: Vec<&mut Endpoint> = [&mut *self.job].into_iter().chain(others).collect();
+        if members.len() == 1 {
+            return Ok(());
+        }
+        let mut flushes = Vec::new();
+        for member in &mut members {
+            let done = member.counter()?;
+            // A peer that was freed has been reported as a fault.
+            let _ = member.start_flush_all(done);
+            flushes.push(done);
+        }
+        let mut bundle = Bundle::<_, &mut Endpoint>::new(members);
+        bundle.wait_until(|members| {
+            members.iter_mut().zip(&flushes).all(|(member, &done)| member.test(done).is_some())
+        })?;
+        let mut left = None;
+        bundle.wait_until(|members| {
+            left = members[0].try_leave();
+            left.is_some()
+        })?;
+        free(self, |slot| slot.endpoint.is_some());
+        left.unwrap_or(Ok(()))
+    }
+
+    /// A rank that is ending the job runs no more handlers, and keeps no peer waiting on its other endpoints.
     pub fn retire_am2(&mut self, call: Call) {
         if let Some(slot) = self.am2.slots.iter().find(|slot| slot.endpoint.is_none()) {
             self.job[slot.local].is_freed = true;

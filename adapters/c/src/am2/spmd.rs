@@ -21,7 +21,7 @@ static SPMD: OnceLock<Spmd> = OnceLock::new();
 #[unsafe(no_mangle)]
 static mut AMUDP_SPMDkillmyprocess: unsafe extern "C" fn(c_int) = {
     extern "C" fn end(status: c_int) {
-        exit::now(status as u8)
+        exit::after_leaving(status as u8)
     }
     end
 };
@@ -124,9 +124,9 @@ extern "C" fn AMUDP_SPMDgetenvMaster(name: Text) -> *const c_char {
 
 #[unsafe(no_mangle)]
 extern "C" fn AMUDP_SPMDExit(status: c_int) -> c_int {
-    exit::leave(Call::new(c"AMX_SPMDExit"), status as u8);
+    exit::leave(Call::new(c"AMX_SPMDExit"), exit::Exit::EndJob(status as u8));
     flush_output();
     // SAFETY: the client leaves a function there, and does not change it meanwhile.
     unsafe { AMUDP_SPMDkillmyprocess(status) };
-    exit::now(status as u8)
+    exit::after_leaving(status as u8)
 }

@@ -1,19 +1,23 @@
-//! `GASNET_MAX_SEGSIZE`: a size or a fraction of the host's memory, for each process or for each host.
+//! `GASNET_MAX_SEGSIZE`: a size or a fraction of the memory of the host or its control group, for each process or for each host.
 
 use crate::process::variable;
-use crate::tools::{memory_bytes, quantity};
+use crate::tools::quantity;
+use amring::limits;
 
 /// As `GASNET_PAGESIZE`.
 pub const PAGE_BYTES: usize = 4096;
 const DEFAULT: &str = "0.85/H";
 
-pub fn from_environment(host_ranks: usize) -> Result<usize, String> {
+/// The setting, or less if that is all that `ulimit` allows. `mapped` is as for [`limits::segment_bytes_max`].
+pub fn from_environment(host_ranks: usize, mapped: usize) -> Result<usize, String> {
     let text = variable("GASNET_MAX_SEGSIZE").unwrap_or_else(|| DEFAULT.into());
-    parse(&text, memory_bytes() as f64, host_ranks).ok_or_else(|| {
-        format!(
+    let Some(wanted) = parse(&text, limits::memory_bytes() as f64, host_ranks) else {
+        return Err(format!(
             "GASNET_MAX_SEGSIZE is {text:?}, but takes at least a page, written like 512MB, 2GB/P or 0.5/H"
-        )
-    })
+        ));
+    };
+    let bytes = limits::segment_bytes_max(mapped).min(wanted as u64) as usize;
+    Ok(bytes - bytes % PAGE_BYTES)
 }
 
 fn parse(text: &str, memory_bytes: f64, host_ranks: usize) -> Option<usize> {

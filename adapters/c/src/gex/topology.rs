@@ -77,8 +77,9 @@ pub fn discover(call: Call, endpoint: &mut Endpoint) {
     let hosts = Partition::new(gather(call, endpoint, host_key()).into_iter(), me);
     let is_direct =
         |rank: &Rank| call.check(endpoint.capabilities(*rank)).features.contains(Features::DIRECT);
-    let leader = hosts.members[..hosts.place as usize].iter().copied().find(is_direct).unwrap_or(me);
-    let own_limit = call.check(segment_limit::from_environment(hosts.members.len()));
+    let mapped: Vec<Rank> = hosts.members.iter().copied().filter(is_direct).collect();
+    let leader = mapped.first().map_or(me, |&first| first.min(me));
+    let own_limit = call.check(segment_limit::from_environment(hosts.members.len(), mapped.len()));
     let all = gather(call, endpoint, [leader.index(), own_limit]);
     let common_limit = all.iter().fold(own_limit, |least, [_, limit]| least.min(*limit));
     let neighbourhoods = Partition::new(all.iter().map(|[leader, _]| leader), me);

@@ -60,7 +60,7 @@ impl Bench {
             self.rows = rows.split(' ').map(str::parse).collect::<Result<_, _>>()?;
         }
         // A launcher's job may be larger, so each rank checks again.
-        if let Err(cause) = self.checked_rows(if amring::is_launched() { 2 } else { self.job.ranks }) {
+        if let Err(cause) = self.checked_rows(self.job.ranks_to_start().unwrap_or(2)) {
             clap::Error::raw(clap::error::ErrorKind::InvalidValue, cause + "\n").exit();
         }
         self.memory.probe()?;

@@ -12,17 +12,16 @@ use std::sync::atomic::Ordering;
 
 impl Service {
     /// A stream goes the way of the control connection where it can, since that is watched for silence.
-    pub(super) fn call(&mut self, purpose: Purpose) -> Result<(), StartError> {
+    pub(super) fn call(&mut self, purpose: Purpose) {
         let rank = purpose.called.rank;
         if !self.is_gone(rank) {
-            let mut addresses = self.contacts.addresses(&mut *self.pmi, rank, purpose.is_stream != 0)?;
+            let mut addresses = self.contacts.addresses(rank, purpose.is_stream != 0);
             let proven = self.connection(rank).and_then(|connection| connection.path).map(|path| path.remote);
             addresses.sort_by_key(
                 |address| !matches!(address, Address::Tcp(address) if Some(address.ip()) == proven),
             );
             self.greeter.call(purpose, addresses);
         }
-        Ok(())
     }
 
     pub(super) fn take_outcomes(&mut self) -> Result<(), StartError> {
