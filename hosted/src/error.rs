@@ -13,6 +13,8 @@ impl StartError {
     }
 }
 
+const MEMORY_REMEDY: &str = "; ask for less, or raise `ulimit -v` and `ulimit -d`";
+
 /// Names what was being done when a system call failed.
 pub(crate) trait Doing<T> {
     fn doing(self, what: impl fmt::Display) -> Result<T, StartError>;
@@ -28,7 +30,7 @@ impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
                      each rank: raise it with `ulimit -n`",
                     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
                 ),
-                Some(libc::ENOMEM) => "; ask for less, or raise `ulimit -v` and `ulimit -d`".into(),
+                Some(libc::ENOMEM) => MEMORY_REMEDY.into(),
                 Some(libc::EAGAIN) => "; a thread or a process needs room under `ulimit -u` and `ulimit -v`".into(),
                 _ => String::new(),
             };
@@ -39,7 +41,8 @@ impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
 
 impl From<amring_core::Error> for StartError {
     fn from(error: amring_core::Error) -> Self {
-        Self(format!("could not start: {error}"))
+        let is_memory = error == amring_core::Error::Exhausted(amring_core::Resource::Memory);
+        Self(format!("could not start: {error}{}", if is_memory { MEMORY_REMEDY } else { "" }))
     }
 }
 

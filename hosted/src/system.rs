@@ -70,10 +70,14 @@ impl SharedMemory {
         Self::grow(&file, bytes).map(|()| file)
     }
 
+    /// Whether the kernel would answer a file of that length with `SIGXFSZ`.
+    pub fn exceeds_limit(bytes: usize) -> bool {
+        getrlimit(Resource::Fsize).current.is_some_and(|most| bytes as u64 > most)
+    }
+
     /// Makes the file at least `bytes` long.
     pub fn grow(file: &OwnedFd, bytes: usize) -> io::Result<()> {
-        // Past that limit the kernel sends SIGXFSZ.
-        if getrlimit(Resource::Fsize).current.is_some_and(|most| bytes as u64 > most) {
+        if Self::exceeds_limit(bytes) {
             return Err(io::Error::other(format!(
                 "{bytes} bytes are over the limit on a file's size; raise `ulimit -f`"
             )));

@@ -1,16 +1,8 @@
 //! The command as a user meets it: output and statuses.
 
-use std::process::Command;
+mod shell;
 
-const AMRING: &str = env!("CARGO_BIN_EXE_amring");
-
-/// The status, output and errors of a shell line in which `amring` is the command under test.
-fn shell(line: &str) -> (i32, String, String) {
-    let script = format!("amring() {{ timeout 150 \"$AMRING\" \"$@\"; }}; {line}");
-    let output = Command::new("sh").args(["-c", &script]).env("AMRING", AMRING).output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    (output.status.code().unwrap(), stdout, stderr)
-}
+use shell::shell;
 
 #[test]
 fn check_passes_on_its_own_ranks_and_under_a_launcher() {
@@ -68,41 +60,6 @@ fn info_shows_limits_and_settings_and_catches_typos() {
     );
     let (status, _, stderr) = shell("export AMRING_POOL_BYTES=lots; amring run -n 8 true");
     assert_eq!((status, stderr.matches("AMRING_POOL_BYTES is \"lots\"").count()), (1, 1));
-}
-
-#[test]
-fn the_first_failure_gives_the_status_and_ends_the_rest() {
-    let (status, _, stderr) =
-        shell("amring run -n 3 sh -c '[ $PMI_RANK = 1 ] && exit 7; trap \"\" TERM; exec sleep 1000'");
-    assert_eq!((status, stderr.as_str()), (7, "amring: rank 1 ended with status 7\n"));
-    let (status, _, stderr) = shell("amring run -n 2 sh -c '[ $PMI_RANK = 0 ] || kill -SEGV $$'");
-    assert!(
-        status == 139 && stderr.contains("rank 1 was killed by") && stderr.contains("SIGSEGV"),
-        "{stderr}"
-    );
-    let (status, _, stderr) = shell("amring run -n 2 ./absent");
-    assert!(status == 1 && stderr.contains("could not start ./absent: No such file"), "{stderr}");
-    let (status, _, stderr) = shell("amring run -n 2 sh -c '[ $PMI_RANK = 1 ] || exec \"$AMRING\" check'");
-    assert!(status == 1 && stderr.contains("rank 1 exited without finalizing"), "{stderr}");
-}
-
-#[test]
-fn lines_stay_whole_and_the_last_is_not_lost() {
-    let rank = "for i in $(seq 200); do printf a$PMI_RANK; printf b$PMI_RANK; echo c$PMI_RANK; done; printf end$PMI_RANK";
-    let (status, stdout, _) = shell(&format!("amring run -n 4 sh -c '{rank}'"));
-    for rank in 0..4 {
-        let count = |wanted: String| stdout.lines().filter(|line| *line == wanted).count();
-        assert_eq!(
-            (status, count(format!("a{rank}b{rank}c{rank}")), count(format!("end{rank}"))),
-            (0, 200, 1)
-        );
-    }
-}
-
-#[test]
-fn only_rank_zero_reads_input_and_a_closed_output_ends_the_job() {
-    assert_eq!(shell("echo hello | amring run -n 3 sh -c 'sed s/^/$PMI_RANK/'").1, "0hello\n");
-    assert_eq!(shell("(amring run -n 2 yes; echo $? >&2) | head -1"), (0, "y\n".into(), "141\n".into()));
 }
 
 #[test]

@@ -264,12 +264,20 @@ unsafe impl Transport for Shm {
         if !self.direct || bytes == 0 {
             return Ok(None);
         }
-        let (memory, file) = SharedMemory::create("amring-segment", bytes)
-            .doing(format_args!("make a segment of {bytes} bytes"))
-            .map_err(|error| {
+        let created = SharedMemory::create("amring-segment", bytes);
+        let (memory, file) = match created.doing(format_args!("make a segment of {bytes} bytes")) {
+            Ok(created) => created,
+            // No other rank would map it, so private memory will do, and `ulimit -f` does not apply to that.
+            Err(_)
+                if !self.port.roster().shares_memory_with_others() && SharedMemory::exceeds_limit(bytes) =>
+            {
+                return Ok(None);
+            }
+            Err(error) => {
                 report(self.port.me().rank, error);
-                Error::Exhausted(Resource::Memory)
-            })?;
+                return Err(Error::Exhausted(Resource::Memory));
+            }
+        };
         self.home.share_segment(Some(file));
         Ok(Some(self.segment.insert(memory).span()))
     }

@@ -1,4 +1,5 @@
-//! The manual as tests: every Rust example in `README.md` and `docs/` is a doctest here.
+//! The manual as tests: every Rust example in `README.md` and `docs/` is a doctest here, and so is
+//! every one that a released manual had.
 
 include!(concat!(env!("OUT_DIR"), "/pages.rs"));
 

@@ -44,12 +44,16 @@ pub fn descriptors() -> Vec<(i32, String)> {
     paths.into_iter().filter_map(describe).collect()
 }
 
+/// What [`descriptors`] calls the launcher's socket, and any copy of it.
+pub fn launchers_socket() -> String {
+    let link = std::fs::read_link(format!("/proc/self/fd/{}", std::env::var("PMI_FD").unwrap_or_default()));
+    link.unwrap_or_default().to_string_lossy().into()
+}
+
 /// A copy of each of this process's sockets, of any family and type, but for the launcher's.
 pub fn all_sockets() -> Vec<OwnedFd> {
-    let (launcher, mut seen) = (std::env::var("PMI_FD").unwrap_or_default(), HashSet::new());
-    let is_wanted = |(number, what): &(i32, String)| {
-        what.starts_with("socket:") && number.to_string() != launcher && seen.insert(what.clone())
-    };
+    let mut seen = HashSet::from([launchers_socket()]);
+    let is_wanted = |(_, what): &(i32, String)| what.starts_with("socket:") && seen.insert(what.clone());
     // SAFETY: the borrow only lets the kernel copy the descriptor, or say that it is closed.
     let copy = |(number, _)| unsafe { BorrowedFd::borrow_raw(number) }.try_clone_to_owned().ok();
     descriptors().into_iter().filter(is_wanted).filter_map(copy).collect()
@@ -129,7 +133,7 @@ pub fn drop_in_child<T>(value: T) -> T {
 
 /// Takes `memfd_create` away from the calling thread and those that it starts, as a sandbox may.
 pub fn forbid_shared_memory() {
-    filter(libc::SYS_memfd_create, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
+    filter(libc::BPF_JEQ, libc::SYS_memfd_create, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
 }
 
 /// Has `SIGSYS` kill the process when the calling thread next starts another.
@@ -137,14 +141,19 @@ pub fn die_at_the_next_thread() {
     limit(libc::RLIMIT_CORE, 0);
     [libc::SYS_clone, libc::SYS_clone3]
         .into_iter()
-        .for_each(|call| filter(call, libc::SECCOMP_RET_KILL_PROCESS));
+        .for_each(|call| filter(libc::BPF_JEQ, call, libc::SECCOMP_RET_KILL_PROCESS));
 }
 
-fn filter(call: libc::c_long, action: u32) {
+/// Takes away every system call from the first that Linux 5.1 added.
+pub fn forbid_calls_after_linux_4_18() {
+    filter(libc::BPF_JGE, libc::SYS_pidfd_send_signal, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
+}
+
+fn filter(comparison: u32, call: libc::c_long, action: u32) {
     let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut steps = [
         step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, call as u32),
+        step(libc::BPF_JMP | comparison | libc::BPF_K, 1, call as u32),
         step(libc::BPF_RET | libc::BPF_K, 0, action),
         step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ALLOW),
     ];

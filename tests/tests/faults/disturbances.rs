@@ -1,8 +1,9 @@
 //! Signals, children and panics in a rank's own process.
 
-use crate::common::{Driver, job, process};
+use crate::common::{Driver, as_rank, job, launch, process, wrapped};
 use amring::{Job, Rank};
 use amring_conformance::{messages, sweep};
+use std::process::Command;
 
 crate::on_each_driver! {
     a_fast_timer_signal_from_before_start_up_changes_nothing,
@@ -23,7 +24,7 @@ fn children_inherit_nothing_and_leave_a_transfer_alone(driver: Driver) {
         job.put(own, &data[..]).unwrap();
         job.retry(|job| job.try_put(remote.at(8 << 20), own.part(0, 8 << 20), done)).unwrap();
         let mut job = process::drop_in_child(job);
-        let listing = std::process::Command::new("ls").args(["-l", "/proc/self/fd/"]).output().unwrap();
+        let listing = Command::new("ls").args(["-l", "/proc/self/fd/"]).output().unwrap();
         let listing = String::from_utf8(listing.stdout).unwrap();
         let kinds = ["memfd", "socket:", "anon_inode", "infiniband"];
         assert!(listing.contains("pipe:") && !kinds.iter().any(|kind| listing.contains(kind)), "{listing}");
@@ -33,6 +34,32 @@ fn children_inherit_nothing_and_leave_a_transfer_alone(driver: Driver) {
         assert!(landed == data);
         messages::checksum_stress(&mut job).unwrap();
         job.finalize().unwrap();
+    });
+    assert_eq!(ended.failure, None);
+}
+
+/// The test starts itself once more from each rank, as a tool. That inherits the launcher's variables and the trace's.
+#[test]
+fn a_ranks_child_is_a_job_of_its_own() {
+    if std::env::var_os("IS_TOOL").is_some() {
+        let job = Job::join().unwrap();
+        assert_eq!((amring::is_launched(), job.size()), (false, 1));
+        return job.finalize().unwrap();
+    }
+    let launch = wrapped(launch(2, &[]), r#"AMRING_TRACE=$TEST_JOB_FOLDER/trace exec "$0" "$@""#);
+    let ended = job(launch, || {
+        as_rank(|endpoint| {
+            let tool = crate::common::launch(1, &[]);
+            assert!(
+                Command::new(tool.program)
+                    .args(tool.arguments)
+                    .env("IS_TOOL", "1")
+                    .status()
+                    .unwrap()
+                    .success()
+            );
+            Ok(endpoint.barrier()?)
+        })
     });
     assert_eq!(ended.failure, None);
 }

@@ -172,9 +172,6 @@ fn output_that_nobody_reads_any_more_ends_the_job(driver: Driver) {
     }
     let scratch = Scratch::new(&mut launch);
     let failure = launch.run(&mut Head, &mut io::sink()).unwrap();
-    assert_eq!(
-        failure.map(|failure| (failure, failure.status())),
-        Some((Failure::Output(io::ErrorKind::BrokenPipe), 141))
-    );
+    assert!(matches!(failure, Some(Failure::Killed(_, libc::SIGPIPE))), "{failure:?}");
     scratch.check_nothing_is_left();
 }

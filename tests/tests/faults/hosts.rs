@@ -9,6 +9,8 @@ crate::on_each_driver! {
     too_few_descriptors_name_the_limit_and_the_remedy,
     a_low_limit_on_locked_memory_is_no_matter_or_is_named,
     a_segment_that_one_rank_cannot_have_fails_on_all,
+    low_limits_cost_nothing_but_speed,
+    linux_4_18_is_new_enough,
     #[ignore = "needs to make namespaces"] ranks_need_neither_dev_shm_nor_each_others_process_ids,
 }
 
@@ -63,6 +65,67 @@ fn ranks_need_neither_dev_shm_nor_each_others_process_ids(driver: Driver) {
         })
     });
     assert_eq!(ended.failure, None);
+}
+
+/// Each limit is low enough to matter. The soft ones that a rank needs raised are set on it, past the launcher.
+fn low_limits_cost_nothing_but_speed(driver: Driver) {
+    for limits in ["-Sn 12", "-v 400000", "-d 200000", "-s 256", "-f 20000"] {
+        let script = format!(r#"ulimit {limits}; exec "$0" "$@""#);
+        let ended = job(wrapped(driver.launch(3, &[]), &script), || as_rank(sweep::every_operation_and_path));
+        assert_eq!(ended.failure, None, "{limits}");
+    }
+}
+
+#[test]
+fn joining_raises_the_soft_limit_on_locked_memory() {
+    let ended = job(wrapped(launch(1, &[]), r#"ulimit -Sl 0; exec "$0" "$@""#), || {
+        as_rank(|_| {
+            let limits = std::fs::read_to_string("/proc/self/limits").unwrap();
+            let line = limits.lines().find_map(|line| line.strip_prefix("Max locked memory")).unwrap();
+            let words: Vec<&str> = line.split_whitespace().collect();
+            assert_eq!(words[0], words[1]);
+            Ok(())
+        })
+    });
+    assert_eq!(ended.failure, None);
+}
+
+#[test]
+fn a_limit_on_file_sizes_that_rules_shared_memory_out_leaves_tcp() {
+    let ended = job(wrapped(launch(2, &[]), r#"ulimit -f 100; exec "$0" "$@""#), || {
+        as_rank(|endpoint| {
+            assert_eq!(endpoint.capabilities(endpoint.neighbour(1))?.name, "tcp");
+            sweep::every_operation_and_path(endpoint)
+        })
+    });
+    assert_eq!(ended.failure, None);
+}
+
+#[test]
+fn a_segment_that_a_peer_has_no_room_to_map_is_reached_by_messages() {
+    passes(2, &[], |endpoint| {
+        let own = endpoint.attach(if endpoint.rank() == Rank(0) { 8 << 30 } else { 4096 })?;
+        if endpoint.rank() == Rank(1) {
+            process::limit(libc::RLIMIT_AS, 4 << 30);
+            endpoint.put(endpoint.segment(Rank(0)), &7u64)?;
+            assert_eq!(endpoint.mapping(Rank(0))?, None);
+        } else {
+            endpoint.wait_until(|endpoint| endpoint.atomic(own, amring::Atomic::<u64>::Get) == Ok(7))?;
+        }
+        Ok(())
+    });
+}
+
+/// The launcher and its ranks are all under the filter.
+fn linux_4_18_is_new_enough(driver: Driver) {
+    if !amring::is_launched() {
+        process::forbid_calls_after_linux_4_18();
+    }
+    let ended = job(driver.launch(3, &[]), || {
+        as_rank(sweep::every_operation_and_path);
+        std::process::exit(if own_rank() == Rank(2) { 7 } else { 0 });
+    });
+    assert_eq!(ended.failure, Some(amring::launcher::Failure::Exited(Rank(2), 7)));
 }
 
 #[test]

@@ -65,12 +65,17 @@ fn shared_memory_has_no_name(driver: Driver) {
 
 fn finalizing_gives_back_every_descriptor_and_thread(driver: Driver) {
     let ended = job(driver.launch(3, &[]), || {
-        let (mut before, threads) = (process::descriptors(), entries("/proc/self/task").count());
-        before.retain(|(number, _)| std::env::var("PMI_FD") != Ok(number.to_string()));
+        // The launcher's socket stays open until the process ends, since MPI may be using it.
+        let descriptors = || {
+            let mut all = process::descriptors();
+            all.retain(|(_, what)| *what != process::launchers_socket());
+            all
+        };
+        let (before, threads) = (descriptors(), entries("/proc/self/task").count());
         let mut job = Job::join().unwrap();
         flow::all_to_all_with_largest_replies(&mut job).unwrap();
         job.finalize().unwrap();
-        assert_eq!(process::descriptors(), before);
+        assert_eq!(descriptors(), before);
         // A thread that has been joined is listed for a moment longer.
         eventually("the threads end", || (entries("/proc/self/task").count() == threads).then_some(()));
     });
