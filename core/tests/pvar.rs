@@ -49,7 +49,7 @@ impl Provider for Spy {
         self.called("Set".into()).map(|()| self.0.lock().unwrap().value = values[0].unsigned())
     }
 
-    fn notify(&mut self, notice: Notice, _: Object, count: &mut usize) -> Result<(), Error> {
+    fn kick(&mut self, notice: Notice, _: Object, count: &mut usize) -> Result<(), Error> {
         *count = 3;
         self.called(format!("{notice:?}"))
     }

@@ -4,7 +4,8 @@
 mod alone;
 
 use amring_core::driver::{
-    Awaited, Batch, Bell, Consumed, Event, Idle, Lane, Loopback, Platform, Transport, Window,
+    Awaited, Channel, Consumed, Doorbell, Event, Idle, Lane, Loopback, Meters, Platform, Rma, RxBatch,
+    SharedMap, TxBuffer,
 };
 use amring_core::{
     Capabilities, Collective, Config, Endpoint, Error, Fault, Handler, Peer, Range, Rank, Span, Storage, Tag,
@@ -34,19 +35,19 @@ fn span(blocks: &mut [u128]) -> Span {
 }
 
 // SAFETY: see `span`.
-unsafe impl Transport for Scripted {
+unsafe impl Channel for Scripted {
     fn capabilities(&self, _: Peer) -> Capabilities {
         Loopback::describe(256)
     }
 
-    fn lend(&mut self, _: Peer, _: Lane, _: usize, window: &mut Window) -> bool {
-        *window = Window::new(span(&mut self.window), 256, Bell::ALWAYS);
+    fn reserve(&mut self, _: Peer, _: Lane, _: usize, window: &mut TxBuffer) -> bool {
+        *window = TxBuffer::new(span(&mut self.window), 256, Doorbell::ALWAYS);
         let panics = self.script.lock().unwrap().panics_in_lend;
         assert!(!panics);
         true
     }
 
-    fn notify(&mut self, _: Peer, _: Lane, window: &mut Window) {
+    fn kick(&mut self, _: Peer, _: Lane, window: &mut TxBuffer) {
         let len = window.cursor().addr() - self.window.as_ptr().addr();
         self.script.lock().unwrap().sent.extend(&self.window.as_bytes()[..len]);
         self.window.fill(0);
@@ -57,11 +58,37 @@ unsafe impl Transport for Scripted {
         let lane;
         (lane, self.batch) = self.script.lock().unwrap().incoming.take()?;
         let frames = span(&mut self.batch);
-        Some(Event::Frames(Batch { peer: Peer(1), lane, frames, pool: frames }))
+        Some(Event::Frames(RxBatch { peer: Peer(1), lane, frames, pool: frames }))
     }
 
-    fn release(&mut self, batch: &Batch, consumed: Consumed) {
+    fn release(&mut self, batch: &RxBatch, consumed: Consumed) {
         assert!(consumed.bytes <= batch.frames.len());
+    }
+
+    fn reserve_payload(&mut self, _peer: Peer, _lane: Lane, _bytes: usize) -> Option<(u32, Span)> {
+        None
+    }
+
+    fn disconnect(&mut self, _peer: Peer) {}
+
+    fn forget(&mut self, _peer: Peer) -> bool {
+        false
+    }
+
+    fn count_into(&mut self, _meters: Meters) {}
+
+    fn arm(&mut self) -> Option<u64> {
+        None
+    }
+
+    fn disarm(&mut self) {}
+
+    fn rma(&mut self) -> Option<&mut dyn Rma> {
+        None
+    }
+
+    fn shared_map(&mut self) -> Option<&mut dyn SharedMap> {
+        None
     }
 }
 

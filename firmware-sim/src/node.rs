@@ -68,6 +68,7 @@ impl Node {
         let config =
             Config { endpoint: number, peers_max: size + NAMED_PEERS_MAX, ..Config::new(self.rank, size) };
         let mut endpoint = Endpoint::new(Storage::heap(&LazyHeap), &config, port, self.clone())?;
+        endpoint.set_directory(crate::port::Names(self.clone(), station))?;
         endpoint.enable_variables(&pvar::Config::default())?;
         if let (Some(folder), 0) = (&self.trace, number) {
             endpoint.start_trace(TraceFile::new(self.clone(), folder))?;

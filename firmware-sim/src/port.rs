@@ -6,10 +6,10 @@ use crate::Node;
 use crate::heap::Pages;
 use crate::world::{Block, Notice, StationId};
 use amring_core::driver::{
-    Batch, Bell, Consumed, Event, Lane, Meters, Offload, RegionId, Transfer, Transport, Window,
-    frame_bytes_max,
+    Channel, Consumed, Directory, Doorbell, Event, Lane, Meters, Posted, RegionId, Rma, RxBatch, SharedMap,
+    Transfer, TxBuffer, frame_bytes_max,
 };
-use amring_core::{Capabilities, Error, Features, Name, Peer, Span};
+use amring_core::{Atomic, Capabilities, Error, Features, Name, Peer, Span};
 
 /// As on a host.
 pub(crate) const PAYLOAD_BYTES_MAX: usize = 64 << 10;
@@ -36,21 +36,16 @@ impl Port {
         Self { node, station, scratch, bounced: Vec::new(), round: None, quiet: (0, 0) }
     }
 
-    fn open(&mut self, window: &mut Window) {
-        *window = Window::new(self.scratch.span(), PAYLOAD_BYTES_MAX, Bell::ALWAYS);
+    fn open(&mut self, window: &mut TxBuffer) {
+        *window = TxBuffer::new(self.scratch.span(), PAYLOAD_BYTES_MAX, Doorbell::ALWAYS);
     }
 }
 
 // SAFETY: windows lie in `scratch`, in which the core builds one frame at a time. A batch lies in a buffer
-// of the world's, which this driver keeps alive, and which only its next `receive` changes. The world
-// forgets lent and exposed memory when it is told to, and when this driver is dropped.
-unsafe impl Transport for Port {
+// of the world's, which this driver keeps alive, and which only its next `receive` changes.
+unsafe impl Channel for Port {
     fn capabilities(&self, _peer: Peer) -> Capabilities {
         Capabilities { name: "sim", payload_bytes_max: PAYLOAD_BYTES_MAX, features: Features::OFFLOAD }
-    }
-
-    fn resolve(&mut self, name: Name) -> Result<Peer, Error> {
-        self.node.world.lock().resolve(self.station, name)
     }
 
     fn forget(&mut self, peer: Peer) -> bool {
@@ -59,11 +54,7 @@ unsafe impl Transport for Port {
         self.node.world.lock().forget(self.station, peer)
     }
 
-    fn name(&self, peer: Peer) -> Name {
-        self.node.world.lock().name(self.station, peer)
-    }
-
-    fn lend(&mut self, peer: Peer, lane: Lane, _payload_bytes: usize, window: &mut Window) -> bool {
+    fn reserve(&mut self, peer: Peer, lane: Lane, _payload_bytes: usize, window: &mut TxBuffer) -> bool {
         let has_room = self.node.ask(|world| world.grant(self.station, peer, lane));
         if has_room {
             self.open(window);
@@ -71,7 +62,7 @@ unsafe impl Transport for Port {
         has_room
     }
 
-    fn notify(&mut self, peer: Peer, lane: Lane, window: &mut Window) {
+    fn kick(&mut self, peer: Peer, lane: Lane, window: &mut TxBuffer) {
         let start = self.scratch.span().as_ptr().cast::<Block>();
         let blocks = (window.cursor().addr() - start.addr()) / size_of::<Block>();
         // SAFETY: the window's cursor lies in the scratch, and the core has finished the frame before it.
@@ -96,7 +87,7 @@ unsafe impl Transport for Port {
                 let (peer, lane, blocks) = world.offer(self.station);
                 // SAFETY: see the `impl`.
                 let frames = unsafe { Span::new(blocks.as_mut_ptr().cast(), size_of_val(blocks)) };
-                return Some(Event::Frames(Batch { peer, lane, frames, pool: Span::EMPTY }));
+                return Some(Event::Frames(RxBatch { peer, lane, frames, pool: Span::EMPTY }));
             }
             Some(match world.next_notice(self.station, is_first)? {
                 Notice::Lost(peer) => Event::Lost(peer),
@@ -115,7 +106,7 @@ unsafe impl Transport for Port {
         event
     }
 
-    fn release(&mut self, batch: &Batch, consumed: Consumed) {
+    fn release(&mut self, batch: &RxBatch, consumed: Consumed) {
         self.node.ask(|world| {
             world.release(self.station, batch.peer, batch.lane, consumed.bytes);
             if world.is_quiet(self.station) {
@@ -124,7 +115,7 @@ unsafe impl Transport for Port {
         });
     }
 
-    fn cut_off(&mut self, peer: Peer) {
+    fn disconnect(&mut self, peer: Peer) {
         self.node.world.lock().cut_off(self.station, peer);
     }
 
@@ -137,22 +128,62 @@ unsafe impl Transport for Port {
         None
     }
 
-    fn expose(&mut self, region: RegionId, memory: Span) -> Result<(), Error> {
+    fn reserve_payload(&mut self, _peer: Peer, _lane: Lane, _bytes: usize) -> Option<(u32, Span)> {
+        None
+    }
+
+    fn disarm(&mut self) {}
+
+    fn rma(&mut self) -> Option<&mut dyn Rma> {
+        Some(self)
+    }
+
+    fn shared_map(&mut self) -> Option<&mut dyn SharedMap> {
+        None
+    }
+}
+
+// SAFETY: the world forgets registered and zero-copy memory when it is told to, and when this driver is dropped.
+unsafe impl Rma for Port {
+    fn register(&mut self, region: RegionId, memory: Span) -> Result<(), Error> {
         self.node.world.lock().set_region(self.station, region, Some(memory));
         Ok(())
     }
 
-    fn conceal(&mut self, region: RegionId) {
+    fn deregister(&mut self, region: RegionId) {
         self.node.world.lock().set_region(self.station, region, None);
     }
 
-    fn offload(&mut self, transfer: &Transfer) -> Offload {
+    fn post(&mut self, transfer: &Transfer) -> Posted {
         self.node.ask(|world| world.offload(self.station, transfer))
     }
+
+    fn awaits_rkey(&mut self, _peer: Peer) -> bool {
+        false
+    }
+
+    fn post_atomic(&mut self, _get: &Transfer, _atomic: Atomic<u64>) -> Posted {
+        Posted::Declined
+    }
+
+    fn abandon_atomics(&mut self, _peer: Peer) {}
 }
 
 impl Drop for Port {
     fn drop(&mut self) {
         self.node.world.lock().close(self.station);
+    }
+}
+
+/// The world's names for one endpoint's peers.
+pub(crate) struct Names(pub Node, pub StationId);
+
+impl Directory for Names {
+    fn resolve(&mut self, name: Name) -> Result<Peer, Error> {
+        self.0.world.lock().resolve(self.1, name)
+    }
+
+    fn name(&self, peer: Peer) -> Name {
+        self.0.world.lock().name(self.1, peer)
     }
 }

@@ -4,7 +4,8 @@ use amring_conformance::{flow, messages};
 use amring_sim::{
     Activity, Atomic, Disruption, Endpoint, Error, Faults, Links, Name, Problem, Rank, Simulation, Tag,
 };
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 

@@ -1,7 +1,8 @@
 //! The core over a driver that takes some pieces of a transfer and declines others.
 
 use amring_sim::{Disruption, Error, Range, Rank, Simulation};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 const BYTES: usize = 200_000;

@@ -5,7 +5,8 @@
 use amring::{Armed, Collective, Job, Procedure, SharedEndpoint, Team};
 use std::error::Error;
 use std::time::Duration;
-use tokio::io::{Interest, unix::AsyncFd};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 /// Drives the endpoint from tokio's event loop. It ends only with an error.
 async fn drive(shared: &SharedEndpoint<Job>) -> std::io::Result<()> {

@@ -10,7 +10,7 @@ use crate::transports::PAYLOAD_BYTES_MAX;
 use crate::udp::Udp;
 use crate::verbs::{Trial, Verbs};
 use crate::{StartError, TransportChoice};
-use amring_core::driver::{Loopback, Transport};
+use amring_core::driver::{Channel, Loopback};
 use amring_core::{Config, Endpoint, Storage, TransferConfig};
 use std::sync::Arc;
 
@@ -53,14 +53,14 @@ impl Factory {
     }
 
     /// `far` gets the peers that shared memory does not.
-    fn routed(self: &Arc<Self>, port: &Port, far: impl Transport + 'static) -> Result<Endpoint, StartError> {
+    fn routed(self: &Arc<Self>, port: &Port, far: impl Channel + 'static) -> Result<Endpoint, StartError> {
         if port.roster().shares_memory(port.me().rank) {
             return self.over(port, |_| Ok(Router::by_memory(port.clone(), self.shm(port)?, far)));
         }
         self.over(port, |storage| Ok(Router::by_identity(port.clone(), loopback(storage)?, far)?))
     }
 
-    fn over<T: Transport + 'static>(
+    fn over<T: Channel + 'static>(
         self: &Arc<Self>,
         port: &Port,
         transport: impl FnOnce(&mut Storage) -> Result<T, StartError>,
@@ -73,7 +73,9 @@ impl Factory {
         };
         let host = Host::new(self.clone(), port.waiter.clone(), port.clone());
         let transport = transport(&mut storage)?;
-        Ok(Endpoint::new(storage, &config, transport, host)?)
+        let mut endpoint = Endpoint::new(storage, &config, transport, host)?;
+        endpoint.set_directory(port.clone())?;
+        Ok(endpoint)
     }
 }
 

@@ -1,12 +1,11 @@
 //! Joining a job, and leaving it.
 
-use crate::StartError;
 use crate::bootstrap::Allgather;
 use crate::diagnostic::{report, warn};
 use crate::factory::Factory;
 use crate::mesh::{Mesh, Port};
 use crate::settings::Settings;
-use crate::{limits, lineage, pmi};
+use crate::{StartError, limits, lineage, pmi};
 use amring_core::{CollectiveConfig, Endpoint, Error, Rank};
 use std::fmt::Display;
 use std::io::Write;

@@ -59,7 +59,9 @@ pub use transports::{TransportChoice, TransportReport, transports};
 /// The ways in that `tests/fuzz` needs. No other build has them.
 #[cfg(fuzzing)]
 pub mod fuzzing {
-    pub use crate::{
-        launcher::pmi_server, mesh::fuzzing::*, pmi::pmi_client, tcp::fuzzing::*, udp::fuzzing::*,
-    };
+    pub use crate::launcher::pmi_server;
+    pub use crate::mesh::fuzzing::*;
+    pub use crate::pmi::pmi_client;
+    pub use crate::tcp::fuzzing::*;
+    pub use crate::udp::fuzzing::*;
 }

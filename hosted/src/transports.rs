@@ -3,7 +3,8 @@
 use crate::{shm, tcp, udp, verbs};
 use amring_core::Capabilities;
 use amring_core::driver::Loopback;
-use std::{fmt, str::FromStr};
+use std::fmt;
+use std::str::FromStr;
 
 /// The longest Medium payload, on every hosted driver.
 pub(crate) const PAYLOAD_BYTES_MAX: usize = 64 << 10;

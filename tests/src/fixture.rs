@@ -56,7 +56,8 @@ macro_rules! ensure_eq {
         );
     }};
 }
-pub(crate) use {ensure, ensure_eq};
+pub(crate) use ensure;
+pub(crate) use ensure_eq;
 
 /// Bytes that differ for each seed and place.
 pub fn pattern(seed: u64, len: usize) -> Vec<u8> {

@@ -3,9 +3,10 @@
 mod common;
 
 use amring::launcher::Failure;
+use amring::pvar::Kind;
 use amring::rlog::record::{Body, Event, HalfArrow, Header, State};
 use amring::rlog::tag_name;
-use amring::{Collective, Endpoint, Job, Rank, Statistics, Team, pvar::Kind};
+use amring::{Collective, Endpoint, Job, Rank, Statistics, Team};
 use amring_conformance::{Outcome, atomics, collectives, sweep};
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::path::{Path, PathBuf};

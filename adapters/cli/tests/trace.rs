@@ -128,7 +128,9 @@ fn a_pipe_gets_the_same_merged_bytes_as_a_file() {
 
 #[test]
 fn a_further_endpoint_has_a_row_and_states_of_its_own() -> Result<(), Box<dyn std::error::Error>> {
-    use amring::{Bundle, Job, Rank, Tag, rlog::StateId, settings::Settings};
+    use amring::rlog::StateId;
+    use amring::settings::Settings;
+    use amring::{Bundle, Job, Rank, Tag};
 
     let folder = Folder::new();
     let trace = folder.0.join("logs").to_str().unwrap().into();

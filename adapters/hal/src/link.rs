@@ -3,7 +3,9 @@
 
 use crate::framing::{Decoder, Encoder, PACKET_BYTES_MAX};
 use crate::{Broken, Wire};
-use amring_core::driver::{Batch, Consumed, Event, Guarded, Lane, Loopback, Meters, Transport, Window};
+use amring_core::driver::{
+    Channel, Consumed, Event, Guarded, Lane, Loopback, Meters, Rma, RxBatch, SharedMap, TxBuffer,
+};
 use amring_core::reliable::{self, Connection};
 use amring_core::{Capabilities, Error, Features, Peer, Rank, Span, Storage};
 
@@ -135,22 +137,22 @@ impl<W: Wire, C: FnMut() -> u64 + Send> Link<W, C> {
 }
 
 // SAFETY: every window and batch is the connection's or the loopback's, whose memory lasts as long as they.
-unsafe impl<W: Wire, C: FnMut() -> u64 + Send> Transport for Link<W, C> {
+unsafe impl<W: Wire, C: FnMut() -> u64 + Send> Channel for Link<W, C> {
     fn capabilities(&self, _peer: Peer) -> Capabilities {
         let payload_bytes_max = self.config.reliable.payload_bytes_max;
         Capabilities { name: "wire", payload_bytes_max, features: Features::empty() }
     }
 
-    fn lend(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut Window) -> bool {
+    fn reserve(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut TxBuffer) -> bool {
         if peer == self.other() {
-            self.connection.lend(lane, payload_bytes, window)
+            self.connection.reserve(lane, payload_bytes, window)
         } else {
-            self.loopback.lend(peer, lane, payload_bytes, window)
+            self.loopback.reserve(peer, lane, payload_bytes, window)
         }
     }
 
     /// The loopback's windows never ask for this.
-    fn notify(&mut self, _peer: Peer, lane: Lane, window: &mut Window) {
+    fn kick(&mut self, _peer: Peer, lane: Lane, window: &mut TxBuffer) {
         self.connection.publish(lane, window.cursor());
         self.pump();
     }
@@ -169,7 +171,7 @@ unsafe impl<W: Wire, C: FnMut() -> u64 + Send> Transport for Link<W, C> {
             }
         }
         if let Some(Event::Frames(batch)) = self.loopback.receive() {
-            return Some(Event::Frames(Batch { peer: self.config.rank.into(), ..batch }));
+            return Some(Event::Frames(RxBatch { peer: self.config.rank.into(), ..batch }));
         }
         self.next_lane = 0;
         (self.health == Health::Broken && !self.handled).then(|| {
@@ -178,7 +180,7 @@ unsafe impl<W: Wire, C: FnMut() -> u64 + Send> Transport for Link<W, C> {
         })
     }
 
-    fn release(&mut self, batch: &Batch, consumed: Consumed) {
+    fn release(&mut self, batch: &RxBatch, consumed: Consumed) {
         if batch.peer == self.other() {
             self.connection.release(batch.lane, consumed.bytes);
             self.handled |= consumed.bytes > 0;
@@ -187,7 +189,7 @@ unsafe impl<W: Wire, C: FnMut() -> u64 + Send> Transport for Link<W, C> {
         }
     }
 
-    fn cut_off(&mut self, _peer: Peer) {
+    fn disconnect(&mut self, _peer: Peer) {
         self.health = Health::Lost;
     }
 
@@ -202,5 +204,23 @@ unsafe impl<W: Wire, C: FnMut() -> u64 + Send> Transport for Link<W, C> {
         // Work that is due already waits for room on the wire.
         let due = self.connection.next_deadline().filter(|&at| at > now).map_or(u64::MAX, |at| at - now);
         (self.health != Health::Lost).then_some(due.min(self.config.nap_ns))
+    }
+
+    fn reserve_payload(&mut self, _peer: Peer, _lane: Lane, _bytes: usize) -> Option<(u32, Span)> {
+        None
+    }
+
+    fn forget(&mut self, _peer: Peer) -> bool {
+        false
+    }
+
+    fn disarm(&mut self) {}
+
+    fn rma(&mut self) -> Option<&mut dyn Rma> {
+        None
+    }
+
+    fn shared_map(&mut self) -> Option<&mut dyn SharedMap> {
+        None
     }
 }

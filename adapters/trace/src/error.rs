@@ -1,8 +1,7 @@
 //! What stops a tool, and what it works around.
 
-use std::fmt;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
 /// Why a tool stopped. An existing output file is then as it was.
 #[derive(Debug)]

@@ -1,8 +1,8 @@
 //! Firmware's variables and trace, in regions that its host can fetch.
 #![allow(unsafe_code)]
 
+use crate::base::storage::Buffer;
 use crate::rlog::{BUFFER_BYTES_MIN, Disk};
-use crate::storage::Buffer;
 use crate::{Endpoint, Error, Range, pvar};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 

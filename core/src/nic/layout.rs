@@ -44,7 +44,7 @@ impl Geometry {
             return Err(Error::Invalid("a window's payload is from 16 bytes to 128 less than its ring"));
         }
         const { assert!(frame_bytes_max(1) < LINE_BYTES, "no frame fills a whole ring") };
-        crate::error::at_most(self.window_bytes(), window.len())
+        crate::base::error::at_most(self.window_bytes(), window.len())
     }
 
     /// The ring that `writer` fills.

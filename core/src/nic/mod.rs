@@ -11,9 +11,9 @@
 //! - A frame is published by a position, which is stored only after the frame has been written back.
 //! - Whatever the other side wrote is invalidated before it is read.
 
-mod channel;
 mod hooks;
 mod inspection;
+mod lane_ring;
 mod layout;
 mod session;
 #[cfg(feature = "spin")]

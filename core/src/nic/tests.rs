@@ -5,9 +5,12 @@ use super::*;
 use crate::driver::{Awaited, Guarded, Idle, Platform};
 use crate::{Endpoint, Error, Fault, Handler, Span, State, Storage};
 use core::sync::atomic::Ordering::Relaxed;
+use std::alloc::System;
+use std::boxed::Box;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
-use std::{alloc::System, boxed::Box, vec, vec::Vec};
+use std::vec;
+use std::vec::Vec;
 
 const GEOMETRY: Geometry = Geometry { ring_bytes: 256, payload_bytes_max: 128 };
 const NOTE: Handler<u32> = Handler::at(0);

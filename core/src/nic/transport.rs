@@ -1,12 +1,14 @@
 //! The driver of either side of a window.
 #![allow(unsafe_code)]
 
-use super::channel::{Channel, End};
+use super::lane_ring::{End, LaneRing};
 use super::layout::{Block, other};
 use super::session::{Offer, Session};
 use super::{DEVICE, Geometry, HOST, Hooks, LINE_BYTES, Loss};
-use crate::driver::{Batch, Consumed, Event, FRAME_ALIGNMENT, Guarded, Lane, Transport, Window};
-use crate::storage::{Buffer, Owned};
+use crate::base::storage::{Buffer, Owned};
+use crate::driver::{
+    Channel, Consumed, Event, FRAME_ALIGNMENT, Guarded, Lane, Meters, Rma, RxBatch, SharedMap, TxBuffer,
+};
 use crate::{Capabilities, Error, Features, Peer, Rank, Span, Storage};
 use core::sync::atomic::Ordering;
 
@@ -17,12 +19,12 @@ use core::sync::atomic::Ordering;
 pub struct WindowTransport<H: Hooks> {
     session: Session<H>,
     /// By peer, and then by lane.
-    channels: Owned<[Channel]>,
+    rings: Owned<[LaneRing]>,
     /// The rings to this side itself.
     _private: Buffer,
     payload_bytes_max: usize,
     other: Peer,
-    /// The channel that this round offers next.
+    /// The ring that this round offers next.
     next: u8,
     /// The other side had stopped when this round began, and nothing of its has been handled since.
     drained: bool,
@@ -51,11 +53,11 @@ impl<H: Hooks> WindowTransport<H> {
     fn new(storage: &mut Storage, offer: &Offer, me: Rank, hooks: H) -> Result<Guarded<Self>, Error> {
         let own_ring_bytes = (offer.geometry.payload_bytes_max + LINE_BYTES).next_power_of_two();
         let private = storage.buffer(2 * (FRAME_ALIGNMENT + own_ring_bytes))?;
-        let mut channels = storage.table(4, |_| Channel::CLOSED)?;
-        open(&mut channels, offer, me, private.span());
+        let mut rings = storage.table(4, |_| LaneRing::CLOSED)?;
+        open(&mut rings, offer, me, private.span());
         Ok(Guarded(Self {
             session: Session::open(offer, me, hooks),
-            channels,
+            rings,
             _private: private,
             payload_bytes_max: offer.geometry.payload_bytes_max,
             other: other(me).into(),
@@ -66,7 +68,7 @@ impl<H: Hooks> WindowTransport<H> {
     }
 
     /// The next batch of this round.
-    fn next_batch(&mut self) -> Result<Option<Batch>, Loss> {
+    fn next_batch(&mut self) -> Result<Option<RxBatch>, Loss> {
         if self.next == 0 && !self.lost {
             self.session.refresh();
             self.drained = self.session.has_stopped();
@@ -74,11 +76,11 @@ impl<H: Hooks> WindowTransport<H> {
                 self.session.watch()?;
             }
         }
-        while let Some(channel) = self.channels.get(usize::from(self.next)) {
+        while let Some(ring) = self.rings.get(usize::from(self.next)) {
             let (peer, lane) = (Peer((self.next / 2).into()), Lane::BOTH[usize::from(self.next % 2)]);
             self.next += 1;
             // A position counts only if the session held both before and after it was loaded.
-            let (had_met, arrived) = (self.session.met || peer != self.other, channel.arrived());
+            let (had_met, arrived) = (self.session.met || peer != self.other, ring.arrived());
             if !had_met || arrived.is_ok_and(Span::is_empty) || !self.reaches(peer)? {
                 continue;
             }
@@ -90,7 +92,7 @@ impl<H: Hooks> WindowTransport<H> {
             if frames.load(Ordering::Relaxed) == 0 {
                 return Err(Loss::Garbled);
             }
-            return Ok(Some(Batch { peer, lane, frames, pool: Span::EMPTY }));
+            return Ok(Some(RxBatch { peer, lane, frames, pool: Span::EMPTY }));
         }
         self.next = 0;
         if self.drained && !self.lost { Err(Loss::Stopped) } else { Ok(None) }
@@ -109,16 +111,16 @@ impl<H: Hooks> WindowTransport<H> {
 
 /// Each half of `private` is the positions and then the ring of a lane from `me` to itself.
 #[inline(never)]
-fn open(channels: &mut [Channel], offer: &Offer, me: Rank, private: Span) {
+fn open(rings: &mut [LaneRing], offer: &Offer, me: Rank, private: Span) {
     for lane in Lane::BOTH {
         let half = private.part(lane as usize * (private.len() / 2), private.len() / 2);
         let own = End { ring: half.skip(FRAME_ALIGNMENT), positions: half };
-        channels[index(me.into(), lane)].open(own, own);
+        rings[index(me.into(), lane)].open(own, own);
         let end = |writer| End {
             ring: offer.geometry.ring(offer.window, writer, lane),
             positions: Block::of(offer.window, writer).positions(lane),
         };
-        channels[index(other(me).into(), lane)].open(end(me), end(other(me)));
+        rings[index(other(me).into(), lane)].open(end(me), end(other(me)));
     }
 }
 
@@ -128,7 +130,7 @@ fn index(peer: Peer, lane: Lane) -> usize {
 
 // SAFETY: the rings lie in the window, whose maker keeps it valid, or in `_private`. Both are aligned, a
 // ring has one writer, and that writes only what the reader has released.
-unsafe impl<H: Hooks> Transport for WindowTransport<H> {
+unsafe impl<H: Hooks> Channel for WindowTransport<H> {
     fn capabilities(&self, _peer: Peer) -> Capabilities {
         Capabilities {
             name: "window",
@@ -137,24 +139,24 @@ unsafe impl<H: Hooks> Transport for WindowTransport<H> {
         }
     }
 
-    fn lend(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut Window) -> bool {
+    fn reserve(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut TxBuffer) -> bool {
         self.session.refresh();
         if self.reaches(peer) != Ok(true) {
             return false;
         }
-        let lent = self.channels[index(peer, lane)].lend(window, payload_bytes, self.payload_bytes_max);
-        self.notify(peer, lane, window);
+        let lent = self.rings[index(peer, lane)].reserve(window, payload_bytes, self.payload_bytes_max);
+        self.kick(peer, lane, window);
         lent
     }
 
-    fn notify(&mut self, peer: Peer, lane: Lane, window: &mut Window) {
-        let channel = &mut self.channels[index(peer, lane)];
-        let frames = channel.unpublished(window);
+    fn kick(&mut self, peer: Peer, lane: Lane, window: &mut TxBuffer) {
+        let ring = &mut self.rings[index(peer, lane)];
+        let frames = ring.unpublished(window);
         if peer != self.other {
-            channel.publish(frames.len());
+            ring.publish(frames.len());
         } else if !frames.is_empty() {
             self.session.hooks.write_back(frames);
-            channel.publish(frames.len());
+            ring.publish(frames.len());
             self.session.announce();
         }
     }
@@ -169,20 +171,40 @@ unsafe impl<H: Hooks> Transport for WindowTransport<H> {
         }
     }
 
-    fn release(&mut self, batch: &Batch, consumed: Consumed) {
-        self.channels[index(batch.peer, batch.lane)].release(consumed.bytes);
+    fn release(&mut self, batch: &RxBatch, consumed: Consumed) {
+        self.rings[index(batch.peer, batch.lane)].release(consumed.bytes);
         if batch.peer == self.other && consumed.bytes > 0 {
             self.drained = false;
             self.session.announce();
         }
     }
 
-    fn cut_off(&mut self, _peer: Peer) {
+    fn disconnect(&mut self, _peer: Peer) {
         self.lose(Loss::Garbled);
     }
 
     fn arm(&mut self) -> Option<u64> {
         self.next = 0;
         self.session.hooks.arm()
+    }
+
+    fn reserve_payload(&mut self, _peer: Peer, _lane: Lane, _bytes: usize) -> Option<(u32, Span)> {
+        None
+    }
+
+    fn forget(&mut self, _peer: Peer) -> bool {
+        false
+    }
+
+    fn count_into(&mut self, _meters: Meters) {}
+
+    fn disarm(&mut self) {}
+
+    fn rma(&mut self) -> Option<&mut dyn Rma> {
+        None
+    }
+
+    fn shared_map(&mut self) -> Option<&mut dyn SharedMap> {
+        None
     }
 }

@@ -9,7 +9,7 @@ use super::channels::{Block, Channel};
 use crate::heap::Pages;
 use crate::port::PAYLOAD_BYTES_MAX;
 use crate::{Disruption, Incident};
-use amring_core::driver::{Lane, Meters, Window, frame_bytes_max};
+use amring_core::driver::{Lane, Meters, TxBuffer, frame_bytes_max};
 use amring_core::reliable::{Config, Connection};
 use amring_core::{Peer, Rank};
 use std::collections::BTreeMap;
@@ -31,10 +31,10 @@ struct End {
 impl End {
     /// Copies as many of the channel's frames into the connection as it has room for.
     fn load(&mut self, lane: Lane, channel: &mut Channel) {
-        let (memory, mut window) = (self.memory.span(), Window::closed());
+        let (memory, mut window) = (self.memory.span(), TxBuffer::closed());
         while let Some(&(_, blocks)) = channel.flights.front() {
             let bytes = blocks * size_of::<Block>();
-            if !self.connection.lend(lane, bytes.saturating_sub(frame_bytes_max(0)), &mut window) {
+            if !self.connection.reserve(lane, bytes.saturating_sub(frame_bytes_max(0)), &mut window) {
                 return;
             }
             let room = memory.skip(window.cursor().addr() - memory.as_ptr().addr());
@@ -42,7 +42,7 @@ impl End {
             self.connection.publish(lane, room.skip(bytes).as_ptr());
             channel.sent.drain(..blocks);
             channel.flights.pop_front();
-            window = Window::closed();
+            window = TxBuffer::closed();
         }
     }
 

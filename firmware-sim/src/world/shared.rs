@@ -1,7 +1,8 @@
 //! The handle through which ranks reach the world.
 
 use super::{Turn, World};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// An endpoint may be sent to another thread, so the world has a lock, for which nobody ever waits.

@@ -5,7 +5,7 @@
 
 use super::agenda::Event;
 use super::{Notice, StationId, World};
-use amring_core::driver::{Local, Offload, Transfer};
+use amring_core::driver::{Local, Posted, Transfer};
 use amring_core::{Error, Span};
 use std::collections::BTreeMap;
 
@@ -35,27 +35,27 @@ fn copy_of(memory: Span) -> Vec<u8> {
 
 fn length(transfer: &Transfer) -> usize {
     match transfer.local {
-        Local::Lent(memory) | Local::Copied(memory) => memory.len(),
-        Local::Bounced(len) => len,
+        Local::ZeroCopy(memory) | Local::Inject(memory) => memory.len(),
+        Local::Bounce(len) => len,
     }
 }
 
 impl World {
-    pub fn offload(&mut self, station: StationId, transfer: &Transfer) -> Offload {
+    pub fn offload(&mut self, station: StationId, transfer: &Transfer) -> Posted {
         let state = &mut self.stations[station as usize];
         if state.transfers >= if self.weather.has_tiny_queues() { 1 } else { IN_FLIGHT_MAX } {
             self.note_fruitless(self.rank_of(station));
-            return Offload::Full;
+            return Posted::Full;
         }
         if self.agenda.one_in(DECLINED_ONE_IN) {
-            return Offload::Declined;
+            return Posted::Declined;
         }
         state.transfers += 1;
-        let data = if let Local::Copied(source) = transfer.local { Some(copy_of(source)) } else { None };
+        let data = if let Local::Inject(source) = transfer.local { Some(copy_of(source)) } else { None };
         let flight = Flight { from: station, to: state.target(transfer.peer), transfer: *transfer, data };
         self.transfers.started = self.transfers.started.wrapping_add(1);
         self.schedule_transfer(self.transfers.started, flight);
-        Offload::Started
+        Posted::Started
     }
 
     /// Mostly so late that a barrier would pass it, and otherwise soon enough to pass other transfers.
@@ -107,7 +107,7 @@ impl World {
 
     fn read_source(&mut self, flight: &Flight) -> Result<Vec<u8>, Error> {
         match flight.transfer {
-            Transfer { is_put: true, local: Local::Lent(source), ticket, .. } => {
+            Transfer { is_put: true, local: Local::ZeroCopy(source), ticket, .. } => {
                 self.tell(flight, Notice::SourceRead(ticket));
                 Ok(copy_of(source))
             }
@@ -122,7 +122,7 @@ impl World {
                 self.remote(flight)?.write(&data);
                 self.wake(self.rank_of(flight.to));
             }
-            Transfer { local: Local::Lent(sink), .. } => sink.write(&data),
+            Transfer { local: Local::ZeroCopy(sink), .. } => sink.write(&data),
             _ => return Ok(data),
         }
         Ok(Vec::new())

@@ -110,7 +110,7 @@ impl Port {
         self.directory.resolve(name).ok_or(Error::Exhausted(Resource::Peers))
     }
 
-    /// Does [`Transport::forget`](amring_core::driver::Transport::forget) for the driver of `topic`. Its
+    /// Does [`Channel::forget`](amring_core::driver::Channel::forget) for the driver of `topic`. Its
     /// agent has heard of the loss by the time that `clear` runs, and hears no more of that endpoint.
     pub fn forget(&self, peer: Peer, topic: Topic, clear: impl FnOnce()) -> bool {
         // The agents are told of a loss under this lock, one after the other.
@@ -239,5 +239,15 @@ impl Port {
         loop {
             std::thread::park();
         }
+    }
+}
+
+impl amring_core::driver::Directory for Port {
+    fn resolve(&mut self, name: Name) -> Result<Peer, Error> {
+        Port::resolve(self, name)
+    }
+
+    fn name(&self, peer: Peer) -> Name {
+        Port::name(self, peer)
     }
 }

@@ -4,11 +4,12 @@
 //! frames by their headers, so the room after them is all zero. An empty outbox starts again at its first
 //! byte: light traffic stays in one page, and in the cache.
 
+use super::Coalescer;
 use super::system::Pages;
 use crate::error::{Doing, StartError};
 use crate::transports::PAYLOAD_BYTES_MAX;
 use amring_core::Span;
-use amring_core::driver::{Bell, Window, published_bytes};
+use amring_core::driver::{TxBuffer, published_bytes};
 
 pub(crate) struct Outbox {
     memory: Pages,
@@ -25,7 +26,13 @@ impl Outbox {
 
     /// Gives `window` all the room there is, and says whether that is `bytes` or more. The frames that are
     /// not yet consumed may then grow to `allowance`, a multiple of 16.
-    pub fn lend(&mut self, window: &mut Window, bytes: usize, allowance: usize, bell: Bell) -> bool {
+    pub fn reserve(
+        &mut self,
+        window: &mut TxBuffer,
+        bytes: usize,
+        allowance: usize,
+        coalescer: &Coalescer,
+    ) -> bool {
         let memory = self.memory.span();
         self.found = window.cursor().addr().saturating_sub(memory.as_ptr().addr());
         if self.found == self.consumed {
@@ -33,7 +40,10 @@ impl Outbox {
             (self.consumed, self.found) = (0, 0);
         }
         let end = self.consumed.saturating_add(allowance).clamp(self.found, memory.len());
-        *window = Window::new(memory.part(self.found, end - self.found), PAYLOAD_BYTES_MAX, bell);
+        #[allow(unsafe_code)]
+        // SAFETY: a driver keeps a peer's coalescer for as long as its outboxes, which the buffer points into.
+        let doorbell = unsafe { coalescer.doorbell() };
+        *window = TxBuffer::new(memory.part(self.found, end - self.found), PAYLOAD_BYTES_MAX, doorbell);
         window.room() >= bytes
     }
 

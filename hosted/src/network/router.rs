@@ -1,9 +1,11 @@
-//! Two drivers as one: each peer belongs to the near one or to the far one. Either may be a router itself.
+//! Two drivers as one: each peer belongs to the near one or to the far one. Only the near driver maps
+//! memory, and only the far one posts transfers.
 
 use super::throttle::Throttle;
 use crate::mesh::Port;
 use amring_core::driver::{
-    Batch, Consumed, Event, Lane, Mapping, Meters, Offload, RegionId, Transfer, Transport, Window,
+    Channel, Consumed, Event, Lane, Mapping, Meters, Posted, RegionId, Rma, RxBatch, SharedMap, Transfer,
+    TxBuffer,
 };
 use amring_core::{Atomic, Capabilities, Error, Features, Name, Peer, Span};
 
@@ -49,7 +51,7 @@ impl<Near, Far> Router<Near, Far> {
     }
 }
 
-impl<Near: Transport, Far: Transport> Router<Near, Far> {
+impl<Near: Channel, Far: Channel> Router<Near, Far> {
     #[inline]
     fn is_near(&mut self, peer: Peer) -> bool {
         *self.routes[peer.index()].get_or_insert_with(|| (self.is_near)(&self.port, self.port.name(peer)))
@@ -68,7 +70,7 @@ impl<Near: Transport, Far: Transport> Router<Near, Far> {
             event = self.near.receive();
         }
         if let Some(Event::Lost(peer)) = event {
-            self.far.abandon_atomics(peer);
+            self.abandon_atomics(peer);
         }
         event.or_else(|| self.receive_far())
     }
@@ -96,7 +98,7 @@ macro_rules! route {
 
 // SAFETY: every window, batch and span belongs to one of the two drivers, and goes only to that one.
 #[allow(unsafe_code)]
-unsafe impl<Near: Transport, Far: Transport> Transport for Router<Near, Far> {
+unsafe impl<Near: Channel, Far: Channel> Channel for Router<Near, Far> {
     fn capabilities(&self, peer: Peer) -> Capabilities {
         let far = self.far.capabilities(peer);
         if !(self.is_near)(&self.port, self.port.name(peer)) {
@@ -106,30 +108,22 @@ unsafe impl<Near: Transport, Far: Transport> Transport for Router<Near, Far> {
         Capabilities { features: near.features | far.features & Features::NIC_ATOMICS, ..near }
     }
 
-    fn resolve(&mut self, name: Name) -> Result<Peer, Error> {
-        self.port.resolve(name)
-    }
-
     fn forget(&mut self, peer: Peer) -> bool {
         self.routes[peer.index()] = None;
         // The entry is vacant once the last of them has cleared it.
         self.near.forget(peer) | self.far.forget(peer)
     }
 
-    fn name(&self, peer: Peer) -> Name {
-        self.port.name(peer)
+    fn reserve(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut TxBuffer) -> bool {
+        route!(self, peer, reserve(peer, lane, payload_bytes, window))
     }
 
-    fn lend(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut Window) -> bool {
-        route!(self, peer, lend(peer, lane, payload_bytes, window))
+    fn reserve_payload(&mut self, peer: Peer, lane: Lane, bytes: usize) -> Option<(u32, Span)> {
+        route!(self, peer, reserve_payload(peer, lane, bytes))
     }
 
-    fn lend_payload(&mut self, peer: Peer, lane: Lane, bytes: usize) -> Option<(u32, Span)> {
-        route!(self, peer, lend_payload(peer, lane, bytes))
-    }
-
-    fn notify(&mut self, peer: Peer, lane: Lane, window: &mut Window) {
-        route!(self, peer, notify(peer, lane, window))
+    fn kick(&mut self, peer: Peer, lane: Lane, window: &mut TxBuffer) {
+        route!(self, peer, kick(peer, lane, window))
     }
 
     #[inline]
@@ -139,7 +133,7 @@ unsafe impl<Near: Transport, Far: Transport> Transport for Router<Near, Far> {
         }
         match self.near.receive() {
             Some(Event::Frames(batch)) if self.only_near_peer.is_some() => {
-                self.only_near_peer.map(|peer| Event::Frames(Batch { peer, ..batch }))
+                self.only_near_peer.map(|peer| Event::Frames(RxBatch { peer, ..batch }))
             }
             Some(Event::Lost(peer)) => self.receive_loss(peer),
             None if self.throttle.as_mut().is_none_or(Throttle::is_due) => self.receive_far(),
@@ -147,13 +141,13 @@ unsafe impl<Near: Transport, Far: Transport> Transport for Router<Near, Far> {
         }
     }
 
-    fn release(&mut self, batch: &Batch, consumed: Consumed) {
+    fn release(&mut self, batch: &RxBatch, consumed: Consumed) {
         if self.is_far_turn { self.far.release(batch, consumed) } else { self.near.release(batch, consumed) }
     }
 
-    fn cut_off(&mut self, peer: Peer) {
-        route!(self, peer, cut_off(peer));
-        self.far.abandon_atomics(peer);
+    fn disconnect(&mut self, peer: Peer) {
+        route!(self, peer, disconnect(peer));
+        self.abandon_atomics(peer);
     }
 
     fn count_into(&mut self, meters: Meters) {
@@ -173,39 +167,80 @@ unsafe impl<Near: Transport, Far: Transport> Transport for Router<Near, Far> {
         self.use_far().disarm();
     }
 
-    fn create_segment(&mut self, bytes: usize) -> Result<Option<Span>, Error> {
-        self.near.create_segment(bytes)
+    fn rma(&mut self) -> Option<&mut dyn Rma> {
+        Some(self)
     }
 
-    fn destroy_segment(&mut self) {
-        self.near.destroy_segment();
+    fn shared_map(&mut self) -> Option<&mut dyn SharedMap> {
+        Some(self)
+    }
+}
+
+// SAFETY: every span goes to the far driver alone.
+#[allow(unsafe_code)]
+unsafe impl<Near: Channel, Far: Channel> Rma for Router<Near, Far> {
+    fn register(&mut self, region: RegionId, memory: Span) -> Result<(), Error> {
+        self.far.rma().map_or(Ok(()), |far| far.register(region, memory))
     }
 
-    fn map(&mut self, peer: Peer) -> Mapping {
-        route!(self, peer, map(peer))
+    fn deregister(&mut self, region: RegionId) {
+        if let Some(far) = self.far.rma() {
+            far.deregister(region);
+        }
     }
 
-    fn expose(&mut self, region: RegionId, memory: Span) -> Result<(), Error> {
-        self.near.expose(region, memory)?;
-        self.far.expose(region, memory).inspect_err(|_| self.near.conceal(region))
+    fn post(&mut self, transfer: &Transfer) -> Posted {
+        if self.is_near(transfer.peer) {
+            return Posted::Declined;
+        }
+        self.use_far().rma().map_or(Posted::Declined, |far| far.post(transfer))
     }
 
-    fn conceal(&mut self, region: RegionId) {
-        self.near.conceal(region);
-        self.far.conceal(region);
-    }
-
-    fn offload(&mut self, transfer: &Transfer) -> Offload {
-        route!(self, transfer.peer, offload(transfer))
-    }
-
-    fn awaits_key(&mut self, peer: Peer) -> bool {
-        self.far.awaits_key(peer)
+    fn awaits_rkey(&mut self, peer: Peer) -> bool {
+        self.far.rma().is_some_and(|far| far.awaits_rkey(peer))
     }
 
     /// Even a near peer's go through its NIC, or they would not be atomic against those of far ones.
-    fn offload_atomic(&mut self, get: &Transfer, atomic: Atomic<u64>) -> Offload {
-        self.use_far().offload_atomic(get, atomic)
+    fn post_atomic(&mut self, get: &Transfer, atomic: Atomic<u64>) -> Posted {
+        self.use_far().rma().map_or(Posted::Declined, |far| far.post_atomic(get, atomic))
+    }
+
+    fn abandon_atomics(&mut self, peer: Peer) {
+        if let Some(far) = self.far.rma() {
+            far.abandon_atomics(peer);
+        }
+    }
+}
+
+// SAFETY: every span is the near driver's.
+#[allow(unsafe_code)]
+unsafe impl<Near: Channel, Far: Channel> SharedMap for Router<Near, Far> {
+    fn create_segment(&mut self, bytes: usize) -> Result<Option<Span>, Error> {
+        self.near.shared_map().map_or(Ok(None), |near| near.create_segment(bytes))
+    }
+
+    fn destroy_segment(&mut self) {
+        if let Some(near) = self.near.shared_map() {
+            near.destroy_segment();
+        }
+    }
+
+    fn map(&mut self, peer: Peer) -> Mapping {
+        if !self.is_near(peer) {
+            return Mapping::Unmapped;
+        }
+        self.near.shared_map().map_or(Mapping::Unmapped, |near| near.map(peer))
+    }
+
+    /// A job that needs a router has ranks which could not map it.
+    fn meeting_place(&mut self, _bytes: usize) -> Mapping {
+        Mapping::Unmapped
+    }
+
+    fn wake(&mut self, peer: Peer) {
+        if let Some(near) = self.near.shared_map() {
+            near.wake(peer);
+        }
     }
 }
 

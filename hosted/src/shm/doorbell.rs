@@ -24,7 +24,7 @@ pub(super) fn ring(memory: &Memory, slot: u32, waker: &Waker) {
 }
 
 /// The owner's side.
-pub(super) struct Doorbell {
+pub(super) struct Listener {
     rung: Word,
     memory: Memory,
     /// Whether `membarrier` reaches this process, and every peer so far.
@@ -35,7 +35,7 @@ pub(super) struct Doorbell {
     napped: Option<std::time::Instant>,
 }
 
-impl Doorbell {
+impl Listener {
     /// Made before the process has more threads, when registering costs no grace period in the kernel.
     pub fn new(memory: Memory) -> Self {
         let fenced = membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok();

@@ -14,14 +14,17 @@ mod roster;
 use crate::diagnostic::report;
 use crate::error::{Doing, StartError};
 use crate::mesh::{Mailbox, Port, Topic};
+use crate::network::Draining;
 use crate::settings::Settings;
 use crate::system::SharedMemory;
 use crate::transports::PAYLOAD_BYTES_MAX;
 use crate::waiter::Waker;
 use agent::{Home, News, ShmAgent};
-use amring_core::driver::{Batch, Consumed, Event, Lane, Mapping, Transport, Window};
-use amring_core::{Capabilities, Error, Fault, Features, Name, Peer, Resource, Span};
-use doorbell::Doorbell;
+use amring_core::driver::{
+    Channel, Consumed, Event, Lane, Mapping, Meters, Rma, RxBatch, SharedMap, TxBuffer,
+};
+use amring_core::{Capabilities, Error, Fault, Features, Peer, Resource, Span};
+use doorbell::Listener;
 use layout::{Layout, Memory};
 use pair::Pair;
 use pool::Pool;
@@ -30,8 +33,6 @@ use std::sync::Arc;
 
 /// Idle peers beyond this many are no longer polled.
 const ACTIVE_KEPT: usize = 2;
-/// The rounds for which a dead peer's last frames are still offered before its loss is reported.
-const LAST_ROUNDS: u32 = 64;
 /// Stands in for `membarrier`: far longer than any store takes to become visible.
 const NAP_NS: u64 = 1_000_000;
 
@@ -51,11 +52,10 @@ pub(crate) struct Shm {
     /// How far this round has come through the active peers, counting lanes.
     cursor: usize,
     rounds_until_chores: usize,
-    /// Lost peers that are yet to be reported, each with its remaining rounds.
-    dying: Vec<(Peer, u32)>,
+    draining: Draining,
     /// The last one reported, whose memory the core may touch until it polls again.
-    buried: Option<Pair>,
-    doorbell: Doorbell,
+    last_lost: Option<Pair>,
+    doorbell: Listener,
     pools: [Pool; 2],
     home: Arc<Home>,
     news: Arc<Mailbox<News>>,
@@ -71,7 +71,7 @@ pub(crate) struct Shm {
 impl Shm {
     pub fn new(port: Port, local_ranks: u32, settings: &Settings, waker: Waker) -> Result<Self, StartError> {
         let (memory, file) = Memory::create(Layout::new(port.peers_max(), local_ranks, settings))?;
-        let doorbell = Doorbell::new(memory.clone());
+        let doorbell = Listener::new(memory.clone());
         let home = Arc::new(Home::new(memory.clone(), file, waker.clone(), doorbell.is_fenced()));
         let news = Arc::new(Mailbox::new(waker.clone()));
         port.serve(Topic::Shm, Box::new(ShmAgent::new(home.clone(), news.clone())));
@@ -80,8 +80,8 @@ impl Shm {
             roster: Roster::new(peers),
             cursor: 0,
             rounds_until_chores: 0,
-            dying: Vec::new(),
-            buried: None,
+            draining: Draining::default(),
+            last_lost: None,
             doorbell,
             pools: Lane::BOTH.map(|lane| Pool::new(memory.pool(lane))),
             home,
@@ -122,7 +122,7 @@ impl Shm {
                 }
                 News::Lost(peer) => {
                     self.roster.activate(peer);
-                    self.dying.push((peer, LAST_ROUNDS));
+                    self.draining.add(peer);
                     self.rounds_until_chores = 0;
                 }
             }
@@ -134,21 +134,20 @@ impl Shm {
     /// peers, and finds any frame that crossed with the clearing of its bell in the sweep before.
     #[cold]
     fn do_chores(&mut self) -> Option<Event> {
-        self.buried = None;
-        let Some((peer, rounds)) = self.dying.first_mut() else {
+        self.last_lost = None;
+        if self.draining.is_empty() {
             self.rounds_until_chores = 1024.max(16 * self.roster.len());
             self.roster.retire_idle(ACTIVE_KEPT, |peer| self.doorbell.listen_for(peer));
             self.roster.find_frames();
             return None;
-        };
-        *rounds -= 1;
-        if *rounds > 0 && self.roster.get(*peer).is_some_and(|pair| pair.has_frames()) {
-            return None;
         }
-        let (peer, _) = self.dying.remove(0);
+        self.draining
+            .progress_if(|peer| self.roster.get(peer).is_some_and(|pair| std::mem::take(&mut pair.was_used)));
+        let peer =
+            self.draining.take_drained(|peer| self.roster.get(peer).is_some_and(|pair| pair.has_frames()))?;
         self.pools.iter_mut().for_each(|pool| pool.forget(peer));
-        self.buried = self.roster.remove(peer);
-        self.lost_peers_segments.extend(self.buried.as_mut().and_then(Pair::take_segment));
+        self.last_lost = self.roster.remove(peer);
+        self.lost_peers_segments.extend(self.last_lost.as_mut().and_then(Pair::take_segment));
         Some(Event::Lost(peer))
     }
 
@@ -170,20 +169,16 @@ impl Shm {
 // SAFETY: every span lies in a mapping that `home` or `meeting` keeps, or a `Pair` until its peer is lost,
 // at the alignments that `Layout` gives. Each ring has one writer, and a pool's chunk one user at a time.
 #[allow(unsafe_code)]
-unsafe impl Transport for Shm {
+unsafe impl Channel for Shm {
     fn capabilities(&self, _peer: Peer) -> Capabilities {
         describe(self.direct)
-    }
-
-    fn resolve(&mut self, name: Name) -> Result<Peer, Error> {
-        self.port.resolve(name)
     }
 
     fn forget(&mut self, peer: Peer) -> bool {
         self.port.clone().forget(peer, Topic::Shm, || {
             // If another driver has the peer, this one may not have come to its loss yet.
             self.attend();
-            self.dying.retain(|&(dying, _)| dying != peer);
+            self.draining.remove(peer);
             self.pools.iter_mut().for_each(|pool| pool.forget(peer));
             if self.roster.forget(peer) {
                 self.port.or_abort(self.home.clear(peer));
@@ -191,23 +186,19 @@ unsafe impl Transport for Shm {
         })
     }
 
-    fn name(&self, peer: Peer) -> Name {
-        self.port.name(peer)
-    }
-
-    fn lend(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut Window) -> bool {
+    fn reserve(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut TxBuffer) -> bool {
         let Some(pair) = self.roster.get(peer) else {
             self.connect(peer);
             return false;
         };
-        pair.lend(lane, payload_bytes, window, &mut self.pools[lane as usize])
+        pair.reserve(lane, payload_bytes, window, &mut self.pools[lane as usize])
     }
 
-    fn lend_payload(&mut self, peer: Peer, lane: Lane, bytes: usize) -> Option<(u32, Span)> {
+    fn reserve_payload(&mut self, peer: Peer, lane: Lane, bytes: usize) -> Option<(u32, Span)> {
         self.pools[lane as usize].lend(peer, bytes)
     }
 
-    fn notify(&mut self, peer: Peer, _lane: Lane, _window: &mut Window) {
+    fn kick(&mut self, peer: Peer, _lane: Lane, _window: &mut TxBuffer) {
         self.roster.get(peer).into_iter().for_each(|pair| pair.ring());
     }
 
@@ -233,13 +224,13 @@ unsafe impl Transport for Shm {
         None
     }
 
-    fn release(&mut self, batch: &Batch, consumed: Consumed) {
+    fn release(&mut self, batch: &RxBatch, consumed: Consumed) {
         if let Some(pair) = self.roster.get(batch.peer) {
             pair.release(batch.lane, consumed);
         }
     }
 
-    fn cut_off(&mut self, peer: Peer) {
+    fn disconnect(&mut self, peer: Peer) {
         report(self.port.me().rank, Fault::BadFrame(self.port.name(peer).rank));
         self.port.cut_off(peer);
     }
@@ -253,13 +244,27 @@ unsafe impl Transport for Shm {
         if settled.is_some() {
             self.roster.find_frames();
         }
-        if self.dying.is_empty() { (settled == Some(false)).then_some(NAP_NS) } else { Some(0) }
+        if self.draining.is_empty() { (settled == Some(false)).then_some(NAP_NS) } else { Some(0) }
     }
 
     fn disarm(&mut self) {
         self.doorbell.wake_up();
     }
 
+    fn count_into(&mut self, _meters: Meters) {}
+
+    fn rma(&mut self) -> Option<&mut dyn Rma> {
+        None
+    }
+
+    fn shared_map(&mut self) -> Option<&mut dyn SharedMap> {
+        Some(self)
+    }
+}
+
+// SAFETY: the driver keeps every mapping that it has given out, even after its owner is lost.
+#[allow(unsafe_code)]
+unsafe impl SharedMap for Shm {
     fn create_segment(&mut self, bytes: usize) -> Result<Option<Span>, Error> {
         if !self.direct || bytes == 0 {
             return Ok(None);

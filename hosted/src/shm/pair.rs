@@ -5,7 +5,9 @@ use super::layout::Memory;
 use super::pool::Pool;
 use crate::system::{SharedMemory, Word};
 use crate::waiter::Waker;
-use amring_core::driver::{Batch, Bell, Consumed, Lane, Mapping, Reader, Window, Writer, frame_bytes_max};
+use amring_core::driver::{
+    Consumed, Doorbell, Lane, Mapping, Reader, RxBatch, TxBuffer, Writer, frame_bytes_max,
+};
 use amring_core::{Peer, Span};
 use std::sync::atomic::{Ordering, compiler_fence};
 
@@ -52,7 +54,7 @@ impl Pair {
         });
         #[allow(unsafe_code)]
         // SAFETY: the pair keeps the mapping for as long as the driver, and so its windows, exist.
-        let bell = unsafe { Bell::new(theirs.bell(slot)) };
+        let bell = unsafe { Doorbell::new(theirs.bell(slot)) };
         let outbound = Lane::BOTH.map(|lane| Writer::new(theirs.ring(slot, lane), INLINE_BYTES_MAX, bell));
         Self {
             inbound,
@@ -69,7 +71,13 @@ impl Pair {
         }
     }
 
-    pub fn lend(&mut self, lane: Lane, payload_bytes: usize, window: &mut Window, pool: &mut Pool) -> bool {
+    pub fn reserve(
+        &mut self,
+        lane: Lane,
+        payload_bytes: usize,
+        window: &mut TxBuffer,
+        pool: &mut Pool,
+    ) -> bool {
         if payload_bytes > INLINE_BYTES_MAX && !pool.can_lend(self.peer, payload_bytes) {
             return false;
         }
@@ -78,7 +86,7 @@ impl Pair {
             return true;
         }
         let before = window.cursor();
-        let lent = self.outbound[lane as usize].lend(window, bytes);
+        let lent = self.outbound[lane as usize].reserve(window, bytes);
         if window.cursor() != before {
             self.ring_if_asked();
         }
@@ -91,9 +99,9 @@ impl Pair {
     }
 
     #[inline]
-    pub fn batch(&self, lane: Lane) -> Option<Batch> {
+    pub fn batch(&self, lane: Lane) -> Option<RxBatch> {
         let Inbound { reader, pool, .. } = &self.inbound[lane as usize];
-        reader.is_ready().then(|| Batch { peer: self.peer, lane, frames: reader.frames(), pool: *pool })
+        reader.is_ready().then(|| RxBatch { peer: self.peer, lane, frames: reader.frames(), pool: *pool })
     }
 
     pub fn has_frames(&self) -> bool {

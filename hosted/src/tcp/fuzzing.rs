@@ -8,7 +8,7 @@ use amring_core::driver::Guarded;
 use std::os::fd::OwnedFd;
 
 /// A driver whose one connection is `socket`, which does not block and stays open.
-pub fn tcp(peer: Peer, socket: OwnedFd) -> Guarded<impl amring_core::driver::Transport> {
+pub fn tcp(peer: Peer, socket: OwnedFd) -> Guarded<impl amring_core::driver::Channel> {
     let port = Port::alone().unwrap();
     port.resolve(amring_core::Name { endpoint: 1, ..port.me() }).unwrap();
     let mut tcp = Tcp::new(&port, 30);

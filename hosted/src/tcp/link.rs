@@ -7,9 +7,10 @@ use super::sender::Sender;
 use super::wire::Regions;
 use crate::error::StartError;
 use crate::mesh::{Port, lock};
-use crate::network::Pace;
+use crate::observe::monotonic_nanoseconds;
 use amring_core::Peer;
-use amring_core::driver::{Lane, Window};
+use amring_core::conn::TICK;
+use amring_core::driver::{Lane, TxBuffer};
 use rustix::event::epoll::EventFlags;
 use std::collections::hash_map::{Entry, HashMap};
 use std::os::fd::OwnedFd;
@@ -97,13 +98,13 @@ impl Link {
     }
 
     /// Writes only if there is no room otherwise. Returns whether something is left, and whether it lent.
-    pub fn lend(&self, lane: Lane, bytes: usize, window: &mut Window, shared: &Shared) -> (bool, bool) {
+    pub fn reserve(&self, lane: Lane, bytes: usize, window: &mut TxBuffer, shared: &Shared) -> (bool, bool) {
         let mut writing = self.lock();
-        if writing.sender.lend(lane, bytes, window) {
+        if writing.sender.reserve(lane, bytes, window) {
             return (false, true);
         }
         let is_written = self.pump(&mut writing, shared);
-        let is_lent = writing.sender.lend(lane, bytes, window);
+        let is_lent = writing.sender.reserve(lane, bytes, window);
         if !is_lent && !is_written {
             writing.sender.refuse();
         }
@@ -111,16 +112,16 @@ impl Link {
     }
 
     /// Sends the frame that was just published, or begins to hold. True if something is left.
-    pub fn notify(&self, lane: Lane, window: &mut Window, shared: &Shared) -> bool {
+    pub fn kick(&self, lane: Lane, window: &mut TxBuffer, shared: &Shared) -> bool {
         let mut writing = self.lock();
-        if writing.sender.pace.hold() {
+        if writing.sender.coalescer.hold(monotonic_nanoseconds) {
             self.enlist(&mut writing, shared);
             return true;
         }
         let is_written = self.pump(&mut writing, shared);
-        writing.sender.pace.sent();
+        writing.sender.coalescer.sent(monotonic_nanoseconds);
         // This takes an empty outbox back to its start.
-        writing.sender.lend(lane, 0, window);
+        writing.sender.reserve(lane, 0, window);
         !is_written
     }
 
@@ -128,12 +129,13 @@ impl Link {
     pub fn poll(&self, everything: bool, shared: &Shared) -> bool {
         let mut writing = self.lock();
         if everything {
-            writing.sender.pace.end_hold();
+            writing.sender.coalescer.end_hold();
         }
         let waiting = writing.sender.waiting_bytes();
-        let is_written = writing.sender.pace.poll(waiting) && self.pump(&mut writing, shared);
+        let is_written =
+            writing.sender.coalescer.poll(waiting, monotonic_nanoseconds) && self.pump(&mut writing, shared);
         writing.is_attended &= !everything;
-        !is_written || writing.sender.pace.is_holding()
+        !is_written || writing.sender.coalescer.is_holding()
     }
 
     fn enlist(&self, writing: &mut Writing, shared: &Shared) {
@@ -154,7 +156,8 @@ impl Link {
         if writing.duty == Duty::Tick && !is_due {
             return Duty::Tick;
         }
-        let (has_held, is_attended) = (writing.sender.pace.tick(), std::mem::take(&mut writing.is_attended));
+        let (has_held, is_attended) =
+            (writing.sender.coalescer.tick(), std::mem::take(&mut writing.is_attended));
         let is_written = (has_held || !is_attended) && writing.sender.pump();
         let watch = |socket: &Arc<OwnedFd>| port.tick_when(socket, EventFlags::OUT).is_ok();
         writing.duty = match &writing.sender.socket {
@@ -201,6 +204,6 @@ impl Flusher {
         }
         lock(&shared.enlisted).is_ticking = true;
         let now = Instant::now();
-        Some(self.next_tick.get_or_insert(now + Pace::TICK).saturating_duration_since(now))
+        Some(self.next_tick.get_or_insert(now + TICK).saturating_duration_since(now))
     }
 }

@@ -17,13 +17,14 @@ mod wire;
 
 use crate::error::{Doing, StartError};
 use crate::mesh::{Mailbox, Port, Topic, lock};
-use crate::network::{linger, system};
+use crate::network::{Draining, linger, system};
 use crate::transports::PAYLOAD_BYTES_MAX;
 use agent::{News, TcpAgent};
 use amring_core::driver::{
-    Batch, Consumed, Event, Lane, Local, Offload, RegionId, Transfer, Transport, Window, frame_bytes_max,
+    Channel, Consumed, Event, Lane, Local, Meters, Posted, RegionId, Rma, RxBatch, SharedMap, Transfer,
+    TxBuffer, frame_bytes_max,
 };
-use amring_core::{Capabilities, Error, Fault, Features, Peer, Span};
+use amring_core::{Atomic, Capabilities, Error, Fault, Features, Peer, Span};
 use link::{Link, Shared};
 use receiver::Receiver;
 use sender::Bulk;
@@ -80,8 +81,7 @@ pub(crate) struct Tcp {
     is_in_round: bool,
     /// The peers for which frames are held, or the socket was full.
     unwritten: Vec<Peer>,
-    /// Lost peers that are yet to be reported, each with its remaining rounds.
-    dying: Vec<(Peer, u32)>,
+    draining: Draining,
     watch: Watch,
     moved_bulk_at: Option<Instant>,
     news: Arc<Mailbox<News>>,
@@ -100,7 +100,7 @@ impl Tcp {
             left_over: Vec::with_capacity(peers),
             is_in_round: false,
             unwritten: Vec::with_capacity(peers),
-            dying: Vec::new(),
+            draining: Draining::default(),
             watch: Watch::new(port.waiter.clone()),
             moved_bulk_at: None,
             news,
@@ -143,10 +143,9 @@ impl Tcp {
 }
 
 // SAFETY: windows lie in a link's outboxes, which are kept until the peer is forgotten, and batches in a
-// receiver's inboxes, which change only after their release; `Inbox::settle` aligns them. A lent span is
-// used under the link's lock or by the receiver, and not after `Sender::close`; a region under its own lock.
+// receiver's inboxes, which change only after their release; `Inbox::settle` aligns them.
 #[allow(unsafe_code)]
-unsafe impl Transport for Tcp {
+unsafe impl Channel for Tcp {
     fn capabilities(&self, _peer: Peer) -> Capabilities {
         CAPABILITIES
     }
@@ -155,20 +154,20 @@ unsafe impl Transport for Tcp {
         self.shared.port.clone().forget(peer, Topic::Tcp, || self.clear(peer))
     }
 
-    fn lend(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut Window) -> bool {
-        self.write(peer, |link, shared| link.lend(lane, frame_bytes_max(payload_bytes), window, shared))
+    fn reserve(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut TxBuffer) -> bool {
+        self.write(peer, |link, shared| link.reserve(lane, frame_bytes_max(payload_bytes), window, shared))
             .unwrap_or(false)
     }
 
-    fn notify(&mut self, peer: Peer, lane: Lane, window: &mut Window) {
-        self.write(peer, |link, shared| (link.notify(lane, window, shared), ()));
+    fn kick(&mut self, peer: Peer, lane: Lane, window: &mut TxBuffer) {
+        self.write(peer, |link, shared| (link.kick(lane, window, shared), ()));
     }
 
     fn receive(&mut self) -> Option<Event> {
         self.next_event()
     }
 
-    fn release(&mut self, batch: &Batch, consumed: Consumed) {
+    fn release(&mut self, batch: &RxBatch, consumed: Consumed) {
         if let Some(connection) = self.slots[batch.peer.index()].connection()
             && connection.receiver.release(batch, consumed.bytes, &connection.link).is_err()
         {
@@ -176,34 +175,56 @@ unsafe impl Transport for Tcp {
         }
     }
 
-    fn cut_off(&mut self, peer: Peer) {
+    fn disconnect(&mut self, peer: Peer) {
         let port = &self.shared.port;
         port.cut_off_because(peer, Fault::BadFrame(port.name(peer).rank));
-        self.disconnect(peer);
+        self.close(peer);
     }
 
     fn arm(&mut self) -> Option<u64> {
         self.abandon_round();
         self.write_held(true);
         let is_wakeful = self.moved_bulk_at.is_some_and(|moved| moved.elapsed() < WAKEFUL_FOR);
-        (is_wakeful || !self.dying.is_empty() || !self.watch.rest()).then_some(0)
+        (is_wakeful || !self.draining.is_empty() || !self.watch.rest()).then_some(0)
     }
 
-    fn expose(&mut self, region: RegionId, memory: Span) -> Result<(), Error> {
+    fn reserve_payload(&mut self, _peer: Peer, _lane: Lane, _bytes: usize) -> Option<(u32, Span)> {
+        None
+    }
+
+    fn count_into(&mut self, _meters: Meters) {}
+
+    fn disarm(&mut self) {}
+
+    fn rma(&mut self) -> Option<&mut dyn Rma> {
+        Some(self)
+    }
+
+    fn shared_map(&mut self) -> Option<&mut dyn SharedMap> {
+        None
+    }
+}
+
+// SAFETY: a zero-copy span is used under the link's lock or by the receiver, and not after `Sender::close`. A region
+// is used under its own lock.
+#[allow(unsafe_code)]
+unsafe impl Rma for Tcp {
+    fn register(&mut self, region: RegionId, memory: Span) -> Result<(), Error> {
         lock(&self.shared.regions).0.insert(region, memory);
         Ok(())
     }
 
-    fn conceal(&mut self, region: RegionId) {
+    fn deregister(&mut self, region: RegionId) {
         lock(&self.shared.regions).0.remove(&region);
     }
 
-    fn offload(&mut self, transfer: &Transfer) -> Offload {
-        let &Transfer { ticket, peer, is_put, region, offset, local: Local::Lent(local) } = transfer else {
-            return Offload::Declined;
+    fn post(&mut self, transfer: &Transfer) -> Posted {
+        let &Transfer { ticket, peer, is_put, region, offset, local: Local::ZeroCopy(local) } = transfer
+        else {
+            return Posted::Declined;
         };
         if local.len() < OFFLOAD_BYTES_MIN {
-            return Offload::Declined;
+            return Posted::Declined;
         }
         let bulk = Bulk {
             ticket,
@@ -217,8 +238,18 @@ unsafe impl Transport for Tcp {
             let started = writing.sender.start(bulk);
             (started && !link.pump(&mut writing, shared), started)
         });
-        if started == Some(true) { Offload::Started } else { Offload::Full }
+        if started == Some(true) { Posted::Started } else { Posted::Full }
     }
+
+    fn awaits_rkey(&mut self, _peer: Peer) -> bool {
+        false
+    }
+
+    fn post_atomic(&mut self, _get: &Transfer, _atomic: Atomic<u64>) -> Posted {
+        Posted::Declined
+    }
+
+    fn abandon_atomics(&mut self, _peer: Peer) {}
 }
 
 impl Drop for Tcp {

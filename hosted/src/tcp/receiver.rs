@@ -9,7 +9,7 @@ use super::wire::{CREDIT_BYTES, Extent, FRAMES_BYTES_MAX, HEADER_BYTES, Header, 
 use crate::error::StartError;
 use crate::mesh::lock;
 use crate::network::{Inbox, system};
-use amring_core::driver::{Batch, Event, Lane};
+use amring_core::driver::{Event, Lane, RxBatch};
 use amring_core::{Peer, Span};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
@@ -113,7 +113,7 @@ impl Receiver {
 
     fn offer(&mut self, lane: Lane, frames: Span) -> Option<Event> {
         self.is_deferred = std::mem::replace(&mut self.offered[lane as usize], true);
-        (!self.is_deferred).then_some(Event::Frames(Batch {
+        (!self.is_deferred).then_some(Event::Frames(RxBatch {
             peer: self.peer,
             lane,
             frames,
@@ -122,7 +122,7 @@ impl Receiver {
     }
 
     /// Takes back what was last offered, of which the first `bytes` were handled.
-    pub fn release(&mut self, batch: &Batch, bytes: usize, link: &Link) -> Result<(), Malformed> {
+    pub fn release(&mut self, batch: &RxBatch, bytes: usize, link: &Link) -> Result<(), Malformed> {
         self.signs.has_moved |= bytes > 0;
         // To the core, a zero only ends the batch.
         if bytes == 0 && batch.frames.load(std::sync::atomic::Ordering::Relaxed) == 0 {

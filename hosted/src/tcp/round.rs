@@ -5,11 +5,8 @@ use super::agent::{self, News};
 use super::{Connection, Slot, Tcp};
 use crate::mesh::lock;
 use amring_core::Peer;
-use amring_core::driver::{Event, Transport};
+use amring_core::driver::{Channel, Event};
 use std::time::Instant;
-
-/// The most rounds for which a lost peer's last frames are still offered.
-const LAST_ROUNDS: u32 = 4096;
 
 impl Tcp {
     pub(super) fn next_event(&mut self) -> Option<Event> {
@@ -25,7 +22,7 @@ impl Tcp {
             }
             self.visited.pop();
         }
-        let loss = if self.dying.is_empty() { None } else { self.bury() };
+        let loss = if self.draining.is_empty() { None } else { self.report_drained_loss() };
         self.is_in_round = loss.is_some();
         loss
     }
@@ -63,7 +60,7 @@ impl Tcp {
                         }
                     }
                 },
-                News::Lost(peer) => self.dying.push((peer, LAST_ROUNDS)),
+                News::Lost(peer) => self.draining.add(peer),
             }
         }
     }
@@ -82,7 +79,7 @@ impl Tcp {
             }
         };
         self.watch.look(|peer| visit(peer, true));
-        self.dying.iter().for_each(|&(peer, _)| visit(peer, true));
+        self.draining.peers().for_each(|peer| visit(peer, true));
         self.left_over.drain(..).for_each(|peer| visit(peer, false));
     }
 
@@ -92,9 +89,10 @@ impl Tcp {
         let signs = std::mem::take(&mut connection.receiver.signs);
         connection.is_visited = false;
         self.left_over.extend(connection.receiver.has_frames().then_some(peer));
-        if !signs.has_moved {
-            self.dying.iter_mut().filter(|(dying, _)| *dying == peer).for_each(|(_, rounds)| *rounds = 0);
-        } else if connection.is_watched {
+        if signs.has_moved {
+            self.draining.progress(peer);
+        }
+        if signs.has_moved && connection.is_watched {
             self.watch.credit(peer, &connection.receiver.socket);
         }
         if signs.has_moved && connection.receiver.expects_bulk {
@@ -111,20 +109,17 @@ impl Tcp {
         }
     }
 
-    /// Gives a loss whose time has come.
+    /// Reports `Lost` once a dead peer's frames are drained.
     #[cold]
-    fn bury(&mut self) -> Option<Event> {
-        let is_due = |(peer, rounds): &mut (Peer, u32)| {
-            *rounds = rounds.saturating_sub(1);
-            *rounds == 0 || self.slots[peer.index()].connection().is_none()
-        };
-        let index = self.dying.iter_mut().position(is_due)?;
-        let (peer, _) = self.dying.remove(index);
-        self.disconnect(peer);
+    fn report_drained_loss(&mut self) -> Option<Event> {
+        let has_frames =
+            |peer: Peer| self.slots[peer.index()].connection().is_some_and(|open| open.receiver.has_frames());
+        let peer = self.draining.take_drained(has_frames)?;
+        self.close(peer);
         Some(Event::Lost(peer))
     }
 
-    pub(super) fn disconnect(&mut self, peer: Peer) {
+    pub(super) fn close(&mut self, peer: Peer) {
         if let Slot::Connected(connection) = std::mem::replace(&mut self.slots[peer.index()], Slot::Lost)
             && connection.is_watched
         {
@@ -137,8 +132,8 @@ impl Tcp {
     /// Leaves nothing of a freed endpoint, even if another driver was the one to report it.
     pub(super) fn clear(&mut self, peer: Peer) {
         self.take_news();
-        self.disconnect(peer);
-        self.dying.retain(|&(dying, _)| dying != peer);
+        self.close(peer);
+        self.draining.remove(peer);
         for peers in [&mut self.visited, &mut self.left_over, &mut self.unwritten] {
             peers.retain(|&listed| listed != peer);
         }
@@ -149,7 +144,7 @@ impl Tcp {
     /// The peer's stream is not made of chunks.
     #[cold]
     pub(super) fn refuse(&mut self, peer: Peer) {
-        self.cut_off(peer);
-        self.dying.push((peer, 0));
+        self.disconnect(peer);
+        self.draining.add(peer);
     }
 }

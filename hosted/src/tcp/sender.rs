@@ -6,9 +6,9 @@ use super::wire::{
 };
 use crate::error::StartError;
 use crate::mesh::lock;
-use crate::network::{Outbox, Pace, system};
+use crate::network::{Coalescer, Outbox, system};
 use crate::waiter::Waker;
-use amring_core::driver::{Lane, Ticket, Window};
+use amring_core::driver::{Lane, Ticket, TxBuffer};
 use amring_core::{Error, Span};
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, OwnedFd};
@@ -47,7 +47,7 @@ pub(super) struct Sender {
     /// thrown away.
     pub socket: Option<Arc<OwnedFd>>,
     pub is_connecting: bool,
-    pub pace: Pace,
+    pub coalescer: Coalescer,
     outboxes: [Outbox; 2],
     chunk: Option<Chunk>,
     /// Which of the four sources of chunks is asked first.
@@ -73,7 +73,7 @@ impl Sender {
         Ok(Self {
             socket: None,
             is_connecting: true,
-            pace: Pace::new(),
+            coalescer: Coalescer::new(Box::default()),
             outboxes: [Outbox::new(FRAMES_BYTES_MAX)?, Outbox::new(FRAMES_BYTES_MAX)?],
             chunk: None,
             turn: 0,
@@ -92,10 +92,10 @@ impl Sender {
 
     /// Requests get only the room that there is credit for, so whatever is accepted can leave without
     /// anyone reading the socket.
-    pub fn lend(&mut self, lane: Lane, bytes: usize, window: &mut Window) -> bool {
+    pub fn reserve(&mut self, lane: Lane, bytes: usize, window: &mut TxBuffer) -> bool {
         let unhandled = self.requested.wrapping_sub(self.acknowledged) as usize;
         let allowance = if lane == Lane::Request { CREDIT_BYTES - unhandled } else { FRAMES_BYTES_MAX };
-        self.outboxes[lane as usize].lend(window, bytes, allowance, self.pace.bell())
+        self.outboxes[lane as usize].reserve(window, bytes, allowance, &self.coalescer)
     }
 
     /// Wakes the endpoint when a chunk has next been written.
@@ -109,7 +109,7 @@ impl Sender {
 
     /// Takes the `released` of a header from the peer.
     pub fn hear(&mut self, released: u32) -> Result<(), Malformed> {
-        self.pace.heard();
+        self.coalescer.heard();
         if released.wrapping_sub(self.acknowledged) > self.requested.wrapping_sub(self.acknowledged) {
             return Err(Malformed);
         }

@@ -5,9 +5,9 @@ use super::hub::Hub;
 use super::train::Destination;
 use crate::error::StartError;
 use crate::mesh::{Agent, Note, Port, Topic, lock};
-use crate::network::Pace;
 use crate::observe::monotonic_nanoseconds;
 use amring_core::Peer;
+use amring_core::conn::TICK;
 use rustix::event::epoll::EventFlags;
 use std::sync::{Mutex, Weak};
 use std::time::Duration;
@@ -77,7 +77,9 @@ impl Agent for UdpAgent {
     }
 
     fn lost(&mut self, peer: Peer) {
-        self.hub.upgrade().inspect(|hub| lock(hub).lose(peer));
+        if let Some(hub) = self.hub.upgrade() {
+            lock(&hub).draining.add(peer);
+        }
         self.port.waiter.waker.wake();
     }
 
@@ -85,12 +87,12 @@ impl Agent for UdpAgent {
     /// datagram would take its core. Once it has none, every datagram and deadline wakes this thread.
     fn tick(&mut self) -> Option<Duration> {
         let hub = self.hub.upgrade()?;
-        let Ok(mut hub) = hub.try_lock() else { return Some(Pace::TICK) };
+        let Ok(mut hub) = hub.try_lock() else { return Some(TICK) };
         if hub.drain() && hub.is_armed {
             self.port.waiter.waker.wake();
         }
         let now = monotonic_nanoseconds();
-        let deadline = hub.pump_active(now, |_, link| link.pace.tick());
+        let deadline = hub.pump_active(now, |_, link| link.coalescer.tick());
         hub.tick_period = hub.wanted_period.take();
         if hub.tick_period.is_some() {
             if std::mem::take(&mut self.is_watching) {
@@ -99,6 +101,6 @@ impl Agent for UdpAgent {
             return hub.tick_period;
         }
         self.is_watching = self.port.tick_when(&*hub.socket, EventFlags::IN).is_ok();
-        if self.is_watching { deadline.map(Duration::from_nanos) } else { Some(Pace::TICK) }
+        if self.is_watching { deadline.map(Duration::from_nanos) } else { Some(TICK) }
     }
 }

@@ -4,7 +4,7 @@ use super::envelope::{self, Label};
 use super::link::{Flush, Link};
 use super::socket::Socket;
 use super::train::{Destination, Train};
-use amring_core::driver::{Lane, Meters, Window};
+use amring_core::driver::{Lane, Meters, TxBuffer};
 use amring_core::reliable::Config;
 use std::sync::Arc;
 
@@ -13,9 +13,9 @@ pub fn udp(reads: impl Iterator<Item = Vec<u8>>) {
     let (socket, label) = (Arc::new(Socket::new(false).unwrap()), Label { key: [0; 8], slot: 0 });
     let mut train = Train::new(socket.clone()).unwrap();
     let (mut link, mut window) =
-        (Link::new(&Config { checksum: false, ..Config::new(2048) }).unwrap(), Window::closed());
+        (Link::new(&Config { checksum: false, ..Config::new(2048) }).unwrap(), TxBuffer::closed());
     link.open(Destination { address: socket.address(None, socket.port()), label }, 1000);
-    link.connection.lend(Lane::Request, 2048, &mut window);
+    link.connection.reserve(Lane::Request, 2048, &mut window);
     link.connection.publish(Lane::Request, window.cursor().wrapping_add(2048));
     for (now, read) in (0..).step_by(700_000).zip(reads) {
         link.pump(now, Flush::All, &mut train, &Meters::default());

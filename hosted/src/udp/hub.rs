@@ -5,10 +5,11 @@ use super::link::{Flush, Link};
 use super::socket::{MESSAGES_MAX, READ_BYTES, Socket};
 use super::train::Train;
 use crate::error::StartError;
-use crate::network::Pace;
+use crate::network::Draining;
 use crate::observe::monotonic_nanoseconds;
 use crate::transports::PAYLOAD_BYTES_MAX;
 use amring_core::Peer;
+use amring_core::conn::TICK;
 use amring_core::driver::{Meters, frame_bytes_max};
 use amring_core::reliable::Config;
 use std::sync::Arc;
@@ -19,8 +20,6 @@ const SEND_BYTES: usize = 1 << 20;
 const RECEIVE_BYTES: usize = 2 << 20;
 /// Where the counters start: just below their wrap, so that it is no rare event.
 const ORIGIN: u32 = u32::MAX - 1000;
-/// The rounds for which a dead peer's last frames are still offered before its loss is reported.
-const LAST_ROUNDS: u32 = 1024;
 /// The reads in one system call while datagrams keep coming.
 const READS_MAX: usize = 8;
 /// How often the service thread looks in on an endpoint that sends and receives for itself.
@@ -32,8 +31,7 @@ pub(super) struct Hub {
     pub links: Vec<Option<Box<Link>>>,
     /// The peers with frames to offer or anything to send, now or later. Only a poll takes one out.
     pub active: Vec<Peer>,
-    /// Lost peers that are yet to be reported, each with its remaining rounds.
-    dying: Vec<(Peer, u32)>,
+    pub draining: Draining,
     /// The endpoint is asleep, or about to be.
     pub is_armed: bool,
     /// Within how long the service thread will tick. With `None` it waits for a datagram or a deadline.
@@ -60,7 +58,7 @@ impl Hub {
             socket,
             links: (0..peers).map(|_| None).collect(),
             active: Vec::with_capacity(peers),
-            dying: Vec::new(),
+            draining: Draining::default(),
             is_armed: false,
             tick_period: None,
             wanted_period: None,
@@ -160,42 +158,32 @@ impl Hub {
     /// Sends all that is being held back, and gives the time until the next deadline.
     pub fn flush(&mut self) -> Option<u64> {
         self.pump_active(monotonic_nanoseconds(), |_, link| {
-            link.pace.end_hold();
+            link.coalescer.end_hold();
             link.connection.hurry();
             true
         })
-    }
-
-    pub fn lose(&mut self, peer: Peer) {
-        self.dying.push((peer, LAST_ROUNDS));
     }
 
     /// Leaves nothing of a freed endpoint.
     pub fn clear(&mut self, peer: Peer) {
         self.links[peer.index()] = None;
         self.active.retain(|&active| active != peer);
-        self.dying.retain(|&(dying, _)| dying != peer);
-    }
-
-    pub fn is_losing(&self) -> bool {
-        !self.dying.is_empty()
+        self.draining.remove(peer);
     }
 
     /// At the end of a round: a lost peer, once the socket is empty and its last frames have been handled.
     #[cold]
-    pub fn take_loss(&mut self) -> Option<Peer> {
-        let (peer, rounds) = self.dying.first_mut()?;
-        // The loss may have come after this round's read.
-        let may_have_more = *rounds == LAST_ROUNDS || self.is_backlogged;
-        *rounds -= 1;
-        if let Some(link) = self.links[peer.index()].as_mut().filter(|link| !link.is_closed) {
-            if *rounds > 0 && (may_have_more || link.has_frames()) {
-                return None;
-            }
-            // Its memory stays, since the core may still hold spans into it.
+    pub fn take_drained_loss(&mut self) -> Option<Peer> {
+        self.draining.progress_if(|_| self.is_backlogged);
+        let has_frames = |peer: Peer| {
+            self.links[peer.index()].as_ref().is_some_and(|link| !link.is_closed && link.has_frames())
+        };
+        let peer = self.draining.take_drained(has_frames)?;
+        // Its memory stays, since the core may still hold spans into it.
+        if let Some(link) = &mut self.links[peer.index()] {
             link.is_closed = true;
         }
-        Some(self.dying.remove(0).0)
+        Some(peer)
     }
 
     /// The endpoint is gone, and its counts with it.
@@ -210,7 +198,7 @@ impl Hub {
         self.flush();
         let is_done = |link: &Link| link.is_closed || link.has_left || link.connection.is_drained();
         (0..).zip(&self.links).all(|(peer, link)| {
-            link.as_deref().is_none_or(is_done) || self.dying.iter().any(|&(lost, _)| lost == Peer(peer))
+            link.as_deref().is_none_or(is_done) || self.draining.peers().any(|lost| lost == Peer(peer))
         })
     }
 
@@ -218,15 +206,15 @@ impl Hub {
     #[inline]
     pub fn has_work_by(&self, time: u64) -> bool {
         let mut links = self.active.iter().filter_map(|peer| self.links[peer.index()].as_ref());
-        links.any(|link| link.deadline.is_some_and(|at| at <= time) || link.pace.is_holding())
+        links.any(|link| link.deadline.is_some_and(|at| at <= time) || link.coalescer.is_holding())
     }
 
     /// Takes peers that have nothing left to do out of the active list.
     pub fn retire_idle(&mut self) {
         self.active.retain(|peer| {
             let Some(link) = &mut self.links[peer.index()] else { return false };
-            link.is_active =
-                !link.is_closed && (link.deadline.is_some() || link.pace.is_holding() || link.has_frames());
+            link.is_active = !link.is_closed
+                && (link.deadline.is_some() || link.coalescer.is_holding() || link.has_frames());
             link.is_active
         });
     }
@@ -235,7 +223,7 @@ impl Hub {
     /// calling: soon, if bytes are waiting. True if that thread has to be woken for it.
     #[inline]
     pub fn summon(&mut self, has_waiting_bytes: bool) -> bool {
-        let period = if has_waiting_bytes { Pace::TICK } else { WATCH_PERIOD };
+        let period = if has_waiting_bytes { TICK } else { WATCH_PERIOD };
         self.wanted_period = Some(self.wanted_period.map_or(period, |wanted| wanted.min(period)));
         let is_too_late = self.tick_period.is_none_or(|current| current > period);
         if is_too_late {

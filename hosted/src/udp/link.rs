@@ -4,7 +4,7 @@ use super::envelope::{ENVELOPE_BYTES, Kind};
 use super::mtu::PathMtu;
 use super::train::{Destination, Train};
 use crate::error::{Doing, StartError};
-use crate::network::Pace;
+use crate::network::Coalescer;
 use crate::network::system::Pages;
 use crate::system::random;
 use amring_core::driver::{Lane, Meters};
@@ -25,7 +25,7 @@ pub(super) enum Flush {
 
 pub(super) struct Link {
     pub connection: Connection,
-    pub pace: Pace,
+    pub coalescer: Coalescer,
     /// What the peer's datagrams start with. A late one from its entry's last endpoint has another.
     pub key: [u8; 8],
     /// When to [`pump`](Self::pump) next.
@@ -52,7 +52,7 @@ impl Link {
         let memory = Pages::new(config.memory_bytes()).doing("make a peer's buffers")?;
         Ok(Self {
             connection: Connection::new(config, memory.span())?,
-            pace: Pace::new(),
+            coalescer: Coalescer::new(Box::default()),
             key: random().doing("get random bytes")?,
             deadline: None,
             is_active: false,

@@ -24,8 +24,8 @@ use crate::observe::monotonic_nanoseconds;
 use crate::settings::Settings;
 use crate::transports::PAYLOAD_BYTES_MAX;
 use agent::UdpAgent;
-use amring_core::driver::{Batch, Consumed, Event, Lane, Meters, Transport, Window};
-use amring_core::{Capabilities, Fault, Features, Peer};
+use amring_core::driver::{Channel, Consumed, Event, Lane, Meters, Rma, RxBatch, SharedMap, TxBuffer};
+use amring_core::{Capabilities, Fault, Features, Peer, Span};
 use hub::Hub;
 use link::Flush;
 use socket::Socket;
@@ -89,11 +89,11 @@ impl Udp {
         self.port.send(peer, self.port.or_abort(note));
     }
 
-    /// Gives a loss whose time has come.
+    /// Does what is due at the end of a round, and reports `Lost` once a dead peer's frames are drained.
     #[inline]
     fn end_round(&self, mut hub: MutexGuard<'_, Hub>, read_at: Option<u64>) -> Option<Event> {
         hub.rounds = hub.rounds.wrapping_add(1);
-        let loss = hub.is_losing().then(|| hub.take_loss()).flatten();
+        let loss = if hub.draining.is_empty() { None } else { hub.take_drained_loss() };
         let is_time_to_look = hub.rounds.is_multiple_of(ROUNDS_PER_LOOK);
         if !hub.active.is_empty() && (is_time_to_look || hub.has_work_by(read_at.unwrap_or(0))) {
             self.attend(hub, read_at);
@@ -111,7 +111,7 @@ impl Udp {
                 suspect = Some(peer);
             }
             let waiting = link.connection.unsent_bytes();
-            let is_urged = link.pace.is_holding() && link.pace.poll(waiting);
+            let is_urged = link.coalescer.is_holding() && link.coalescer.poll(waiting, monotonic_nanoseconds);
             if is_urged || link.deadline.is_some_and(|at| now >= at) {
                 (has_traffic, has_waiting_bytes) = (true, has_waiting_bytes || waiting > 0);
             }
@@ -146,7 +146,7 @@ impl Udp {
             return self.port.send(peer, ping);
         };
         link.is_closed = true;
-        hub.lose(peer);
+        hub.draining.add(peer);
         drop(hub);
         self.port.cut_off_because(peer, cause);
     }
@@ -155,7 +155,7 @@ impl Udp {
 // SAFETY: windows and batches lie in a link's pages, which the hub keeps until the peer is forgotten. A
 // connection never writes a window's room or a batch, whichever thread calls it.
 #[allow(unsafe_code)]
-unsafe impl Transport for Udp {
+unsafe impl Channel for Udp {
     fn capabilities(&self, _peer: Peer) -> Capabilities {
         CAPABILITIES
     }
@@ -166,17 +166,17 @@ unsafe impl Transport for Udp {
         self.port.forget(peer, Topic::Udp, || lock(&self.hub).clear(peer))
     }
 
-    fn lend(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut Window) -> bool {
+    fn reserve(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut TxBuffer) -> bool {
         let mut hub = lock(&self.hub);
         let Some(link) = &mut hub.links[peer.index()] else {
             self.connect(hub, peer);
-            return self.lend(peer, lane, payload_bytes, window);
+            return self.reserve(peer, lane, payload_bytes, window);
         };
         // Frames that come before the peer's address wait in the link, and the agent sends them.
         if link.is_closed {
             return false;
         }
-        let is_lent = link.connection.lend(lane, payload_bytes, window);
+        let is_lent = link.connection.reserve(lane, payload_bytes, window);
         let waiting = link.connection.unsent_bytes();
         if waiting >= if is_lent { BURST_BYTES } else { 1 } {
             let now = monotonic_nanoseconds();
@@ -187,18 +187,18 @@ unsafe impl Transport for Udp {
         is_lent
     }
 
-    fn notify(&mut self, peer: Peer, lane: Lane, window: &mut Window) {
+    fn kick(&mut self, peer: Peer, lane: Lane, window: &mut TxBuffer) {
         let mut hub = lock(&self.hub);
         let Some(link) = hub.activate(peer) else { return };
         link.connection.publish(lane, window.cursor());
-        if link.pace.is_holding() {
+        if link.coalescer.is_holding() {
             return;
         }
-        let has_waiting_bytes = link.pace.hold() || {
+        let has_waiting_bytes = link.coalescer.hold(monotonic_nanoseconds) || {
             // A round that ran out of budget may be long past, but a reply comes from its handler.
             let now = self.read_at.filter(|_| lane == Lane::Reply).unwrap_or_else(monotonic_nanoseconds);
             let has_waiting_bytes = hub.pump(now, peer, Flush::All);
-            hub.activate(peer).into_iter().for_each(|link| link.pace.sent());
+            hub.activate(peer).into_iter().for_each(|link| link.coalescer.sent(monotonic_nanoseconds));
             has_waiting_bytes
         };
         self.hand_over(hub, has_waiting_bytes);
@@ -217,7 +217,7 @@ unsafe impl Transport for Udp {
                 continue;
             };
             if let Some(batch) = link.connection.batch(peer, lane) {
-                link.pace.heard();
+                link.coalescer.heard();
                 self.cursor = Some(cursor);
                 return Some(Event::Frames(batch));
             }
@@ -226,16 +226,19 @@ unsafe impl Transport for Udp {
         self.end_round(hub, read_at)
     }
 
-    fn release(&mut self, batch: &Batch, consumed: Consumed) {
+    fn release(&mut self, batch: &RxBatch, consumed: Consumed) {
         let mut hub = lock(&self.hub);
-        if let Some(link) = hub.activate(batch.peer).filter(|_| consumed.bytes > 0) {
+        if consumed.bytes > 0
+            && let Some(link) = hub.activate(batch.peer)
+        {
             link.connection.release(batch.lane, consumed.bytes);
             link.reschedule();
+            hub.draining.progress(batch.peer);
             self.hand_over(hub, false);
         }
     }
 
-    fn cut_off(&mut self, peer: Peer) {
+    fn disconnect(&mut self, peer: Peer) {
         lock(&self.hub).activate(peer).into_iter().for_each(|link| link.is_closed = true);
         self.port.cut_off_because(peer, Fault::BadFrame(self.port.name(peer).rank));
     }
@@ -251,7 +254,7 @@ unsafe impl Transport for Udp {
         (self.cursor, hub.is_armed, hub.rounds) = (None, is_watched, ROUNDS_PER_LOOK - 1);
         let timeout = hub.flush();
         let nap = if is_watched { None } else { Some(NAP_NS) };
-        [timeout, nap, hub.is_losing().then_some(0)].into_iter().flatten().min()
+        [timeout, nap, (!hub.draining.is_empty()).then_some(0)].into_iter().flatten().min()
     }
 
     fn disarm(&mut self) {
@@ -259,6 +262,18 @@ unsafe impl Transport for Udp {
         if std::mem::take(&mut hub.is_armed) {
             self.port.waiter.remove(&*hub.socket);
         }
+    }
+
+    fn reserve_payload(&mut self, _peer: Peer, _lane: Lane, _bytes: usize) -> Option<(u32, Span)> {
+        None
+    }
+
+    fn rma(&mut self) -> Option<&mut dyn Rma> {
+        None
+    }
+
+    fn shared_map(&mut self) -> Option<&mut dyn SharedMap> {
+        None
     }
 }
 

@@ -1,15 +1,14 @@
 //! The driver's part on the service thread: connecting, taking the device's events, and sending for an
 //! endpoint that computes.
 
-use super::State;
 use super::connection::Body;
 use super::context::describe;
 use super::hub::Hub;
-use super::sys;
+use super::{State, sys};
 use crate::error::StartError;
 use crate::mesh::{Agent, Note, lock};
-use crate::network::Pace;
 use amring_core::Peer;
+use amring_core::conn::TICK;
 use rustix::event::epoll::EventFlags;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -48,18 +47,18 @@ impl Agent for VerbsAgent {
     }
 
     fn tick(&mut self) -> Option<Duration> {
-        let Ok(mut state) = self.0.try_lock() else { return Some(Pace::TICK) };
+        let Ok(mut state) = self.0.try_lock() else { return Some(TICK) };
         let (state, now) = (state.as_mut()?, Instant::now());
         let is_watched = take_incidents(&mut state.hub);
         state.duty = match state.duty {
             Duty::None if state.hub.busy.is_empty() => Duty::None,
-            Duty::None | Duty::Summoned => Duty::Tick(now + Pace::TICK),
+            Duty::None | Duty::Summoned => Duty::Tick(now + TICK),
             Duty::Tick(due) if now < due => Duty::Tick(due),
             Duty::Tick(_) | Duty::Completion => stand_in(state),
         };
         match state.duty {
             Duty::Tick(due) => Some(due.saturating_duration_since(now)),
-            _ => (!is_watched).then_some(Pace::TICK),
+            _ => (!is_watched).then_some(TICK),
         }
     }
 }
@@ -68,7 +67,7 @@ impl Agent for VerbsAgent {
 fn stand_in(state: &mut State) -> Duty {
     let (hub, is_attended, mut has_held) = (&mut state.hub, std::mem::take(&mut state.is_attended), false);
     hub.pump_busy(|connection| {
-        let was_holding = connection.sender.pace.tick();
+        let was_holding = connection.sender.coalescer.tick();
         has_held |= was_holding;
         (true, was_holding)
     });
@@ -81,13 +80,13 @@ fn stand_in(state: &mut State) -> Duty {
         has_news |= hub.drain();
         hub.pump_busy(|_| (true, has_held));
     }
-    if state.is_armed && (has_news || !hub.errands.is_empty() || !hub.dying.is_empty()) {
+    if state.is_armed && (has_news || !hub.errands.is_empty() || !hub.draining.is_empty()) {
         hub.port.waiter.waker.wake();
     }
     match hub.busy.is_empty() {
         true => Duty::None,
         false if is_watched && !has_held => Duty::Completion,
-        false => Duty::Tick(Instant::now() + Pace::TICK),
+        false => Duty::Tick(Instant::now() + TICK),
     }
 }
 

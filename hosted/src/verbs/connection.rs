@@ -176,7 +176,7 @@ impl Connection {
         self.open.iter_mut().for_each(Open::become_ready);
         match self.sender.credit.hear(u32::from_be(entry.imm_data)).zip(packet) {
             Some((Kind::Frames(lane, is_whole), packet)) => {
-                self.sender.pace.heard();
+                self.sender.coalescer.heard();
                 self.inbound[lane as usize].arrive(entry.wr_id, packet, is_whole, buffers)
             }
             other => {

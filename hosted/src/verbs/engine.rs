@@ -12,7 +12,7 @@ use super::regions::{Key, SLOTS, Table};
 use super::resources::{ENDED_MAX, Ended, Resources};
 use super::send_queue::SendQueue;
 use super::sys::{IBV_SEND_FENCE, IBV_WR_RDMA_READ};
-use amring_core::driver::{Offload, RegionId, Transfer};
+use amring_core::driver::{Posted, RegionId, Transfer};
 use amring_core::{Atomic, Error, Peer};
 use std::collections::VecDeque;
 use std::io;
@@ -87,7 +87,7 @@ impl Engine {
         is_short && self.posted.len() >= CHAIN_MAX && self.waiting.len() < CHAIN_MAX
     }
 
-    pub fn awaits_key(&self) -> bool {
+    pub fn awaits_rkey(&self) -> bool {
         self.wanted.is_some() || self.is_looking_up
     }
 
@@ -108,22 +108,22 @@ impl Engine {
         transfer: &Transfer,
         atomic: Option<Atomic<u64>>,
         resources: &mut Resources,
-    ) -> Offload {
+    ) -> Posted {
         let key = *self.key(transfer.region);
         if !key.is_for(transfer.region) {
             self.wanted = Some(transfer.region).filter(|_| !self.is_looking_up);
-            return Offload::Full;
+            return Posted::Full;
         }
         let is_aligned = key.address.wrapping_add(transfer.offset).is_multiple_of(ATOMIC_BYTES as u64);
         if key.needs_frames() || atomic.is_some() && !is_aligned {
-            return Offload::Declined;
+            return Posted::Declined;
         }
         let has_room = self.waiting.len() < self.queue.pair.depth && resources.ended.len() < ENDED_MAX;
         let Some(piece) = has_room.then(|| Piece::new(transfer, atomic, resources)).flatten() else {
-            return Offload::Full;
+            return Posted::Full;
         };
         self.waiting.push_back(piece);
-        Offload::Started
+        Posted::Started
     }
 
     /// Posts what there is room for.

@@ -8,6 +8,7 @@ use super::sys::{self, ibv_wc};
 use crate::diagnostic::{report, warn};
 use crate::error::StartError;
 use crate::mesh::{Note, Port};
+use crate::network::Draining;
 use amring_core::driver::Lane;
 use amring_core::{Fault, Peer};
 use std::collections::{BTreeMap, VecDeque};
@@ -21,12 +22,6 @@ pub(super) const POLLED_MAX: usize = 32;
 pub(super) enum Errand {
     Send(Peer, Note),
     Abort,
-}
-
-/// A peer whose loss is yet to be reported, and whether its last frames are still being handled.
-pub(super) struct Dying {
-    pub peer: Peer,
-    pub is_draining: bool,
 }
 
 pub(super) struct Hub {
@@ -43,7 +38,7 @@ pub(super) struct Hub {
     pub busy: Vec<Peer>,
     /// The lanes that have frames.
     pub ready: VecDeque<(Peer, Lane)>,
-    pub dying: Vec<Dying>,
+    pub draining: Draining,
     pub errands: Vec<Errand>,
     /// The latest event on the port, which may explain a failure.
     pub trouble: Option<String>,
@@ -66,7 +61,7 @@ impl Hub {
             port: port.clone(),
             busy: Vec::with_capacity(peers),
             ready: VecDeque::with_capacity(2 * peers),
-            dying: Vec::new(),
+            draining: Draining::default(),
             errands: Vec::new(),
             trouble: None,
             is_broken: false,

@@ -1,6 +1,6 @@
 //! How connections end: a peer is lost or freed, or the connection breaks.
 
-use super::hub::{Dying, Errand, Hub};
+use super::hub::{Errand, Hub};
 use crate::diagnostic::report;
 use amring_core::Peer;
 use std::fmt::Display;
@@ -22,7 +22,7 @@ impl Hub {
     pub fn lose(&mut self, peer: Peer) {
         self.close(peer);
         if !std::mem::replace(&mut self.is_lost[peer.index()], true) {
-            self.dying.push(Dying { peer, is_draining: true });
+            self.draining.add(peer);
         }
     }
 
@@ -46,7 +46,7 @@ impl Hub {
         self.is_lost[peer.index()] = false;
         self.busy.retain(|&other| other != peer);
         self.ready.retain(|&(other, _)| other != peer);
-        self.dying.retain(|dying| dying.peer != peer);
+        self.draining.remove(peer);
         self.errands.retain(|errand| !matches!(errand, Errand::Send(to, _) if *to == peer));
     }
 

@@ -37,11 +37,13 @@ use crate::diagnostic::{report, warn};
 use crate::error::StartError;
 use crate::mesh::{Port, Topic, lock};
 use crate::network::linger;
+use crate::observe::monotonic_nanoseconds;
 use crate::settings::Settings;
 use crate::transports::PAYLOAD_BYTES_MAX;
 use agent::{Duty, VerbsAgent};
 use amring_core::driver::{
-    Batch, Consumed, Event, Lane, Offload, RegionId, Transfer, Transport, Window, frame_bytes_max,
+    Channel, Consumed, Event, Lane, Meters, Posted, RegionId, Rma, RxBatch, SharedMap, Transfer, TxBuffer,
+    frame_bytes_max,
 };
 use amring_core::{Atomic, Capabilities, Error, Fault, Features, Peer, Resource, Span};
 use hub::{Errand, Hub};
@@ -130,12 +132,12 @@ impl Verbs {
         }
     }
 
-    fn start(&mut self, transfer: &Transfer, atomic: Option<Atomic<u64>>) -> Offload {
+    fn start(&mut self, transfer: &Transfer, atomic: Option<Atomic<u64>>) -> Posted {
         self.locked(|State { hub, .. }| {
-            let Some((connection, resources)) = hub.reach(transfer.peer) else { return Offload::Full };
-            let Some(open) = &mut connection.open else { return Offload::Full };
+            let Some((connection, resources)) = hub.reach(transfer.peer) else { return Posted::Full };
+            let Some(open) = &mut connection.open else { return Posted::Full };
             let answer = open.engine.start(transfer, atomic, resources);
-            if answer == Offload::Started && open.engine.is_gathering() {
+            if answer == Posted::Started && open.engine.is_gathering() {
                 hub.enlist(transfer.peer);
             } else {
                 hub.send(transfer.peer);
@@ -146,10 +148,9 @@ impl Verbs {
 }
 
 // SAFETY: windows lie in a connection's outboxes, which are kept until the core has forgotten the peer. A batch lies in a
-// receive buffer, which is posted again only after its release, or in an inbox, which until then only grows. Lent
-// memory is used under the lock or by a queue pair, which is destroyed before its peer's loss is reported.
+// receive buffer, which is posted again only after its release, or in an inbox, which until then only grows.
 #[allow(unsafe_code)]
-unsafe impl Transport for Verbs {
+unsafe impl Channel for Verbs {
     fn capabilities(&self, _peer: Peer) -> Capabilities {
         describe(self.has_atomics)
     }
@@ -158,11 +159,11 @@ unsafe impl Transport for Verbs {
         self.port.forget(peer, Topic::Verbs, || self.locked(|state| state.hub.forget(peer)))
     }
 
-    fn lend(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut Window) -> bool {
+    fn reserve(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut TxBuffer) -> bool {
         self.locked(|State { hub, .. }| {
             let mut lend = |hub: &mut Hub| {
                 let bytes = frame_bytes_max(payload_bytes);
-                hub.reach(peer).is_some_and(|(connection, _)| connection.sender.lend(lane, bytes, window))
+                hub.reach(peer).is_some_and(|(connection, _)| connection.sender.reserve(lane, bytes, window))
             };
             lend(hub) || {
                 hub.send(peer);
@@ -171,16 +172,19 @@ unsafe impl Transport for Verbs {
         })
     }
 
-    fn notify(&mut self, peer: Peer, lane: Lane, window: &mut Window) {
+    fn kick(&mut self, peer: Peer, lane: Lane, window: &mut TxBuffer) {
         self.locked(|State { hub, .. }| {
-            if hub.connection(peer).is_some_and(|(connection, _)| connection.sender.pace.hold()) {
+            if hub
+                .connection(peer)
+                .is_some_and(|(connection, _)| connection.sender.coalescer.hold(monotonic_nanoseconds))
+            {
                 return hub.enlist(peer);
             }
             hub.send_latest(peer, lane);
             if let Some((connection, _)) = hub.connection(peer) {
-                connection.sender.pace.sent();
+                connection.sender.coalescer.sent(monotonic_nanoseconds);
                 // This takes an empty outbox back to its start.
-                connection.sender.lend(lane, 0, window);
+                connection.sender.reserve(lane, 0, window);
             }
         });
     }
@@ -192,11 +196,11 @@ unsafe impl Transport for Verbs {
         })
     }
 
-    fn release(&mut self, batch: &Batch, consumed: Consumed) {
+    fn release(&mut self, batch: &RxBatch, consumed: Consumed) {
         self.locked(|state| round::release(&mut state.hub, batch, consumed.bytes));
     }
 
-    fn cut_off(&mut self, peer: Peer) {
+    fn disconnect(&mut self, peer: Peer) {
         self.locked(|state| state.hub.abandon(peer));
         report(self.port.me().rank, Fault::BadFrame(self.port.name(peer).rank));
         self.port.cut_off(peer);
@@ -209,7 +213,7 @@ unsafe impl Transport for Verbs {
             // Only later completions wake the endpoint, and a round takes only some of the earlier ones.
             hub.drain();
             round.restart(hub);
-            if hub.dying.is_empty() { (!*is_armed).then_some(NAP_NS) } else { Some(0) }
+            if hub.draining.is_empty() { (!*is_armed).then_some(NAP_NS) } else { Some(0) }
         })
     }
 
@@ -220,10 +224,29 @@ unsafe impl Transport for Verbs {
         });
     }
 
-    fn expose(&mut self, region: RegionId, memory: Span) -> Result<(), Error> {
+    fn reserve_payload(&mut self, _peer: Peer, _lane: Lane, _bytes: usize) -> Option<(u32, Span)> {
+        None
+    }
+
+    fn count_into(&mut self, _meters: Meters) {}
+
+    fn rma(&mut self) -> Option<&mut dyn Rma> {
+        Some(self)
+    }
+
+    fn shared_map(&mut self) -> Option<&mut dyn SharedMap> {
+        None
+    }
+}
+
+// SAFETY: zero-copy memory is used under the lock or by a queue pair, which is destroyed before its peer's loss is
+// reported.
+#[allow(unsafe_code)]
+unsafe impl Rma for Verbs {
+    fn register(&mut self, region: RegionId, memory: Span) -> Result<(), Error> {
         let exposed = self.locked(|state| {
             let Resources { regions, device, .. } = &mut state.hub.resources;
-            regions.expose(device, region, memory)
+            regions.register(device, region, memory)
         });
         let rank = self.port.me().rank;
         let failure = exposed.map_err(|why| report(rank, why)).or(Err(Error::Exhausted(Resource::Memory)))?;
@@ -238,8 +261,8 @@ unsafe impl Transport for Verbs {
 
     /// A transfer may have lent a span that happens to lie in the region, so this waits for the device to be
     /// done with those.
-    fn conceal(&mut self, region: RegionId) {
-        let Some(registration) = self.locked(|state| state.hub.resources.regions.conceal(region)) else {
+    fn deregister(&mut self, region: RegionId) {
+        let Some(registration) = self.locked(|state| state.hub.resources.regions.deregister(region)) else {
             return;
         };
         linger(Duration::MAX, || {
@@ -252,18 +275,18 @@ unsafe impl Transport for Verbs {
         });
     }
 
-    fn offload(&mut self, transfer: &Transfer) -> Offload {
+    fn post(&mut self, transfer: &Transfer) -> Posted {
         self.start(transfer, None)
     }
 
-    fn awaits_key(&mut self, peer: Peer) -> bool {
+    fn awaits_rkey(&mut self, peer: Peer) -> bool {
         self.locked(|State { hub, .. }| {
             let open = hub.connection(peer).and_then(|(connection, _)| connection.open.as_ref());
-            open.is_some_and(|open| open.engine.awaits_key())
+            open.is_some_and(|open| open.engine.awaits_rkey())
         })
     }
 
-    fn offload_atomic(&mut self, get: &Transfer, atomic: Atomic<u64>) -> Offload {
+    fn post_atomic(&mut self, get: &Transfer, atomic: Atomic<u64>) -> Posted {
         self.start(get, Some(atomic))
     }
 

@@ -45,15 +45,15 @@ impl Piece {
             None => (if is_put { sys::IBV_WR_RDMA_WRITE } else { sys::IBV_WR_RDMA_READ }, [0; 2]),
         };
         let (len, lent) = match local {
-            Local::Lent(span) => (span.len(), Some(span)),
-            Local::Copied(span) => (span.len(), None),
-            Local::Bounced(len) => (len, None),
+            Local::ZeroCopy(span) => (span.len(), Some(span)),
+            Local::Inject(span) => (span.len(), None),
+            Local::Bounce(len) => (len, None),
         };
         // An atomic always writes its old value somewhere, and to an aligned place.
         let len = if atomic.is_some() { ATOMIC_BYTES } else { len };
         let slot =
             if lent.is_none() || atomic.is_some() { Some(resources.bounce.take(peer, len)?) } else { None };
-        if let (Some(slot), Local::Copied(source)) = (&slot, local) {
+        if let (Some(slot), Local::Inject(source)) = (&slot, local) {
             slot.bytes.copy_from(source);
         }
         let order = Order { ticket, region, offset, len, opcode, operands, lent };

@@ -116,7 +116,7 @@ impl Regions {
     }
 
     /// If peers will have to use frames, says why. An error means that nothing was done.
-    pub fn expose(
+    pub fn register(
         &mut self,
         device: &Device,
         region: RegionId,
@@ -140,7 +140,7 @@ impl Regions {
     }
 
     /// Takes the region out of the table. Peers that have its key reach it until the result is dropped.
-    pub fn conceal(&mut self, region: RegionId) -> Option<Registration> {
+    pub fn deregister(&mut self, region: RegionId) -> Option<Registration> {
         self.publish(region, Key::default());
         let index = self.registered.iter().position(|(known, _)| *known == region)?;
         Some(self.registered.remove(index).1)

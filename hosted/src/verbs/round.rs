@@ -3,8 +3,9 @@
 use super::bounce::Slot;
 use super::connection::Connection;
 use super::hub::Hub;
+use crate::observe::monotonic_nanoseconds;
 use amring_core::Span;
-use amring_core::driver::{Batch, Event};
+use amring_core::driver::{Event, RxBatch};
 
 #[derive(Default)]
 pub(super) struct Round {
@@ -16,10 +17,13 @@ pub(super) struct Round {
 
 /// Frames leave unless a burst is still gathering them.
 #[inline]
-fn pace(connection: &mut Connection) -> (bool, bool) {
+fn coalesce(connection: &mut Connection) -> (bool, bool) {
     let sender = &mut connection.sender;
     let waiting = sender.waiting_bytes();
-    (sender.pace.poll(waiting) || sender.credit.is_owed(), sender.pace.is_holding())
+    (
+        sender.coalescer.poll(waiting, monotonic_nanoseconds) || sender.credit.is_owed(),
+        sender.coalescer.is_holding(),
+    )
 }
 
 impl Round {
@@ -27,7 +31,7 @@ impl Round {
     pub fn restart(&mut self, hub: &mut Hub) {
         self.lanes = None;
         hub.pump_busy(|connection| {
-            connection.sender.pace.end_hold();
+            connection.sender.coalescer.end_hold();
             (true, false)
         });
     }
@@ -40,7 +44,7 @@ impl Round {
         let lanes = self.lanes.get_or_insert_with(|| {
             hub.poll();
             if !hub.busy.is_empty() {
-                hub.pump_busy(pace);
+                hub.pump_busy(coalesce);
             }
             hub.ready.len()
         });
@@ -51,7 +55,7 @@ impl Round {
             // A lane that is offered counts as listed until its release.
             inbound.is_listed = !inbound.frames().is_empty();
             if inbound.is_listed {
-                return Some(Event::Frames(Batch {
+                return Some(Event::Frames(RxBatch {
                     peer,
                     lane,
                     frames: inbound.frames(),
@@ -66,27 +70,23 @@ impl Round {
             });
             return Some(Event::Finished(ended.ticket, result));
         }
-        let loss = if hub.dying.is_empty() { None } else { bury(hub) };
+        let loss = if hub.draining.is_empty() { None } else { report_drained_loss(hub) };
         self.lanes.take_if(|_| loss.is_none());
         loss
     }
 }
 
-/// Gives a loss, once a whole round has handled none of that peer's frames.
+/// Reports `Lost` once a dead peer's frames are drained.
 #[cold]
-fn bury(hub: &mut Hub) -> Option<Event> {
-    let Some(index) = hub.dying.iter().position(|dying| !dying.is_draining) else {
-        hub.dying.iter_mut().for_each(|dying| dying.is_draining = false);
-        return None;
-    };
-    let peer = hub.dying.remove(index).peer;
+fn report_drained_loss(hub: &mut Hub) -> Option<Event> {
+    let peer = hub.draining.take_drained(|peer| hub.ready.iter().any(|&(ready, _)| ready == peer))?;
     hub.abandon(peer);
     Some(Event::Lost(peer))
 }
 
 /// The first `bytes` of the batch have been handled.
 #[inline]
-pub(super) fn release(hub: &mut Hub, batch: &Batch, bytes: usize) {
+pub(super) fn release(hub: &mut Hub, batch: &RxBatch, bytes: usize) {
     let Some((connection, resources)) = hub.connection(batch.peer) else { return };
     let inbound = &mut connection.inbound[batch.lane as usize];
     inbound.release(bytes, &mut resources.buffers);
@@ -95,9 +95,8 @@ pub(super) fn release(hub: &mut Hub, batch: &Batch, bytes: usize) {
     if connection.sender.credit.is_owed() {
         hub.send(batch.peer);
     }
-    hub.dying
-        .iter_mut()
-        .filter(|dying| dying.peer == batch.peer)
-        .for_each(|dying| dying.is_draining |= bytes > 0);
+    if bytes > 0 {
+        hub.draining.progress(batch.peer);
+    }
     hub.review(batch.peer);
 }

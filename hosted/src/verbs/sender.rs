@@ -7,9 +7,9 @@ use super::resources::Resources;
 use super::send_queue::{Places, SendQueue};
 use super::sys::IBV_WR_SEND_WITH_IMM;
 use crate::error::StartError;
-use crate::network::{Outbox, Pace};
+use crate::network::{Coalescer, Outbox};
 use crate::transports::PAYLOAD_BYTES_MAX;
-use amring_core::driver::{FRAME_ALIGNMENT, Lane, Window, frame_bytes_max};
+use amring_core::driver::{FRAME_ALIGNMENT, Lane, TxBuffer, frame_bytes_max};
 use amring_core::{Peer, Span};
 use std::collections::VecDeque;
 use std::io;
@@ -35,7 +35,7 @@ struct Outbound {
 pub(super) struct Sender {
     pub queue: SendQueue,
     pub credit: Credit,
-    pub pace: Pace,
+    pub coalescer: Coalescer,
     /// The length of the peer's receive buffers.
     pub packet_bytes_max: usize,
     pub farewell: Farewell,
@@ -52,7 +52,7 @@ impl Sender {
             slots: VecDeque::with_capacity(pair.depth),
             queue: SendQueue::new(pair),
             credit: Credit::new(promised),
-            pace: Pace::new(),
+            coalescer: Coalescer::new(Box::default()),
             packet_bytes_max: 0,
             farewell: Farewell::NotYet,
             peer,
@@ -61,8 +61,8 @@ impl Sender {
     }
 
     #[inline]
-    pub fn lend(&mut self, lane: Lane, bytes: usize, window: &mut Window) -> bool {
-        self.lanes[lane as usize].outbox.lend(window, bytes, OUTBOX_BYTES, self.pace.bell())
+    pub fn reserve(&mut self, lane: Lane, bytes: usize, window: &mut TxBuffer) -> bool {
+        self.lanes[lane as usize].outbox.reserve(window, bytes, OUTBOX_BYTES, &self.coalescer)
     }
 
     #[inline]

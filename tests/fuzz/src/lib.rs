@@ -8,7 +8,7 @@ mod device;
 pub use block::Block;
 pub use calls::{Call, play};
 
-use amring::driver::{Awaited, Guarded, Idle, Platform, StoredDevice, Transport};
+use amring::driver::{Awaited, Channel, Guarded, Idle, Platform, StoredDevice};
 use amring::{CollectiveConfig, Config, Endpoint, Error, Fault, MemoryKind, Rank, Storage, TransferConfig};
 use arbitrary::Arbitrary;
 
@@ -81,7 +81,7 @@ pub fn storage() -> Storage {
 }
 
 /// An endpoint with every service, and small tables.
-pub fn endpoint<T: Transport + 'static>(
+pub fn endpoint<T: Channel + 'static>(
     storage: Storage,
     (rank, size): (u32, u32),
     transport: impl Into<Guarded<T>>,

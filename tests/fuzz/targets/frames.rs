@@ -1,7 +1,9 @@
 //! Frames, and the services behind each type: three ranks whose frames are edited, forged, repeated or lost.
 #![no_main]
 
-use amring::driver::{Batch, Bell, Consumed, Event, Lane, Transport, Window, frame_bytes_max};
+use amring::driver::{
+    Channel, Consumed, Doorbell, Event, Lane, Meters, Rma, RxBatch, SharedMap, TxBuffer, frame_bytes_max,
+};
 use amring::{Capabilities, Features, Peer};
 use amring_fuzz::{Block, Edit, Step, endpoint, play, storage};
 use arbitrary::Arbitrary;
@@ -51,21 +53,21 @@ struct Wire {
 
 // SAFETY: windows lie in `scratch`, in which the core builds one frame at a time, and a batch in `offered`,
 // which only the next `receive` replaces.
-unsafe impl Transport for Wire {
+unsafe impl Channel for Wire {
     fn capabilities(&self, _peer: Peer) -> Capabilities {
         Capabilities { name: "wire", payload_bytes_max: PAYLOAD_BYTES_MAX, features: Features::empty() }
     }
 
-    fn lend(&mut self, _peer: Peer, _lane: Lane, _payload_bytes: usize, window: &mut Window) -> bool {
-        *window = Window::new(self.scratch.span(), PAYLOAD_BYTES_MAX, Bell::ALWAYS);
+    fn reserve(&mut self, _peer: Peer, _lane: Lane, _payload_bytes: usize, window: &mut TxBuffer) -> bool {
+        *window = TxBuffer::new(self.scratch.span(), PAYLOAD_BYTES_MAX, Doorbell::ALWAYS);
         true
     }
 
-    fn notify(&mut self, peer: Peer, lane: Lane, window: &mut Window) {
+    fn kick(&mut self, peer: Peer, lane: Lane, window: &mut TxBuffer) {
         let mut frame = vec![0; window.cursor().addr() - self.scratch.span().as_ptr().addr()];
         self.scratch.span().read(&mut frame);
         self.flights.lock().unwrap().push((Route { from: self.me, to: peer.0, lane }, frame));
-        self.lend(peer, lane, 0, window);
+        self.reserve(peer, lane, 0, window);
     }
 
     fn receive(&mut self) -> Option<Event> {
@@ -82,7 +84,7 @@ unsafe impl Transport for Wire {
             let frames = flights.iter().filter(|flight| flight.0 == route).map(|flight| &flight.1[..]);
             self.offered =
                 Block::of(&frames.take_while(|frame| !frame.is_empty()).collect::<Vec<_>>().concat());
-            return Some(Event::Frames(Batch {
+            return Some(Event::Frames(RxBatch {
                 peer,
                 lane,
                 frames: self.offered.span(),
@@ -93,13 +95,39 @@ unsafe impl Transport for Wire {
         None
     }
 
-    fn release(&mut self, batch: &Batch, Consumed { mut bytes, .. }: Consumed) {
+    fn release(&mut self, batch: &RxBatch, Consumed { mut bytes, .. }: Consumed) {
         let route = Route { from: batch.peer.0, to: self.me, lane: batch.lane };
         self.flights.lock().unwrap().retain_mut(|(theirs, frame)| {
             let taken = if *theirs == route { bytes.min(frame.len()) } else { 0 };
             bytes -= frame.drain(..taken).len();
             taken == 0 || !frame.is_empty()
         });
+    }
+
+    fn reserve_payload(&mut self, _peer: Peer, _lane: Lane, _bytes: usize) -> Option<(u32, Span)> {
+        None
+    }
+
+    fn disconnect(&mut self, _peer: Peer) {}
+
+    fn forget(&mut self, _peer: Peer) -> bool {
+        false
+    }
+
+    fn count_into(&mut self, _meters: Meters) {}
+
+    fn arm(&mut self) -> Option<u64> {
+        None
+    }
+
+    fn disarm(&mut self) {}
+
+    fn rma(&mut self) -> Option<&mut dyn Rma> {
+        None
+    }
+
+    fn shared_map(&mut self) -> Option<&mut dyn SharedMap> {
+        None
     }
 }
 

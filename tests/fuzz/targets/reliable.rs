@@ -3,7 +3,7 @@
 #![no_main]
 
 use amring::Peer;
-use amring::driver::{Lane, Window};
+use amring::driver::{Lane, TxBuffer};
 use amring::reliable::{Config, Connection, DATAGRAM_BYTES_MIN};
 use amring_fuzz::{Block, Edit};
 use arbitrary::Arbitrary;
@@ -40,8 +40,8 @@ struct End {
 
 impl End {
     fn send(&mut self, other: &mut Self, lane: Lane, payload_bytes: u8) {
-        let mut window = Window::closed();
-        if self.connection.lend(lane, payload_bytes.into(), &mut window) {
+        let mut window = TxBuffer::closed();
+        if self.connection.reserve(lane, payload_bytes.into(), &mut window) {
             let mut frame = vec![2, 0, 0, 16, payload_bytes, 0, 0, 0];
             let start = other.expected[lane as usize].len();
             frame.extend(

@@ -2,7 +2,8 @@
 #![no_main]
 
 use amring::driver::{
-    Batch, Bell, Consumed, Event, Lane, Reader, Ring, Transport, Window, Writer, frame_bytes_max,
+    Channel, Consumed, Doorbell, Event, Lane, Meters, Reader, Ring, Rma, RxBatch, SharedMap, TxBuffer,
+    Writer, frame_bytes_max,
 };
 use amring::{Capabilities, Features, Peer, Span};
 use amring_fuzz::{Block, Edit, Step, endpoint, play, storage};
@@ -18,26 +19,52 @@ struct Rings {
 }
 
 // SAFETY: the rings' memory outlives the endpoints, and is edited only between their calls.
-unsafe impl Transport for Rings {
+unsafe impl Channel for Rings {
     fn capabilities(&self, _peer: Peer) -> Capabilities {
         Capabilities { name: "rings", payload_bytes_max: PAYLOAD_BYTES_MAX, features: Features::empty() }
     }
 
-    fn lend(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut Window) -> bool {
-        peer == self.other && self.writers[lane as usize].lend(window, frame_bytes_max(payload_bytes))
+    fn reserve(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut TxBuffer) -> bool {
+        peer == self.other && self.writers[lane as usize].reserve(window, frame_bytes_max(payload_bytes))
     }
 
-    fn notify(&mut self, _peer: Peer, _lane: Lane, _window: &mut Window) {}
+    fn kick(&mut self, _peer: Peer, _lane: Lane, _window: &mut TxBuffer) {}
 
     fn receive(&mut self) -> Option<Event> {
         let ready = (self.turn..2).find(|&lane| self.readers[lane].is_ready());
         self.turn = ready.map_or(0, |lane| lane + 1);
         let (lane, frames) = (Lane::BOTH[ready?], self.readers[ready?].frames());
-        Some(Event::Frames(Batch { peer: self.other, lane, frames, pool: Span::EMPTY }))
+        Some(Event::Frames(RxBatch { peer: self.other, lane, frames, pool: Span::EMPTY }))
     }
 
-    fn release(&mut self, batch: &Batch, consumed: Consumed) {
+    fn release(&mut self, batch: &RxBatch, consumed: Consumed) {
         self.readers[batch.lane as usize].release(consumed.bytes);
+    }
+
+    fn reserve_payload(&mut self, _peer: Peer, _lane: Lane, _bytes: usize) -> Option<(u32, Span)> {
+        None
+    }
+
+    fn disconnect(&mut self, _peer: Peer) {}
+
+    fn forget(&mut self, _peer: Peer) -> bool {
+        false
+    }
+
+    fn count_into(&mut self, _meters: Meters) {}
+
+    fn arm(&mut self) -> Option<u64> {
+        None
+    }
+
+    fn disarm(&mut self) {}
+
+    fn rma(&mut self) -> Option<&mut dyn Rma> {
+        None
+    }
+
+    fn shared_map(&mut self) -> Option<&mut dyn SharedMap> {
+        None
     }
 }
 
@@ -53,7 +80,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<Step<(u8, Edit)>>| {
     };
     let rings = |me: u32| Rings {
         other: Peer(1 - me),
-        writers: lanes(1 - me).map(|ring| Writer::new(ring, PAYLOAD_BYTES_MAX, Bell::NEVER)),
+        writers: lanes(1 - me).map(|ring| Writer::new(ring, PAYLOAD_BYTES_MAX, Doorbell::NEVER)),
         readers: lanes(me).map(Reader::new),
         turn: 0,
     };

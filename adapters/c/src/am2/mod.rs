@@ -14,7 +14,8 @@ pub use endpoint::Objects;
 use crate::boundary::Call;
 use amring::Error;
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
 
 const ERR_RESOURCE: c_int = 3;
 

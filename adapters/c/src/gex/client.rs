@@ -9,7 +9,8 @@ use std::ffi::{CString, c_char, c_int, c_void};
 use std::fmt::Display;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr};
 
 const WAIT_SPIN: c_int = 0;
 const WAIT_SPINBLOCK: c_int = 2;

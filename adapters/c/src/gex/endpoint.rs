@@ -11,7 +11,8 @@ use crate::{gate, process};
 use amring::{Collective, Endpoint, Error, Operator, Reduction, Team};
 use std::ffi::c_int;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicPtr, AtomicU16, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicPtr, AtomicU16, AtomicU32};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 /// As `GASNET_MAXEPS`.

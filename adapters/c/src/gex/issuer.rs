@@ -6,7 +6,8 @@ use crate::boundary::Call;
 use crate::gate;
 use crate::process::Runtime;
 use amring::{Endpoint, Error, Message, Rank, Status, Track};
-use std::sync::atomic::{Ordering::AcqRel, fence};
+use std::sync::atomic::Ordering::AcqRel;
+use std::sync::atomic::fence;
 
 /// How the client learns of completion. The headers pass these numbers.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -9,7 +9,8 @@ use super::issuer::Issuer;
 use crate::boundary::Call;
 use amring::{Endpoint, Error, Handler, Range, Request, Span, Token};
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_endian};
 

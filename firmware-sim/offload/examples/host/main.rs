@@ -3,7 +3,8 @@
 mod serial;
 
 use amring::device::{self, DEVICE};
-use amring_offload::{Tally, client::Client, echo};
+use amring_offload::client::Client;
+use amring_offload::{Tally, echo};
 use clap::{Parser, ValueEnum};
 use std::error::Error;
 use std::path::PathBuf;
