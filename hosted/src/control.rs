@@ -33,12 +33,17 @@ impl Control {
         self.port.abort_after(grace, status);
     }
 
-    /// Exits from where the rank cannot finalize, such as a handler. The process lives on, without serving its
-    /// peers, until every rank is exiting or the job is aborted. After finalizing, it exits at once, and runs no
-    /// exit hooks.
+    /// Exits from where the rank cannot finalize, such as a handler. Its peers go on, and lose it unless it has
+    /// called [`abort_after`](Self::abort_after). The process lives until every rank is exiting or the job is
+    /// aborted. After finalizing it exits at once. It runs no exit hooks.
     pub fn exit(&self, status: u8) -> ! {
         flush_output();
         self.port.exit_unfinalized(status)
+    }
+
+    /// Whether `rank` was lost by calling [`exit`](Self::exit), and not by a failure.
+    pub fn has_exited(&self, rank: crate::Rank) -> bool {
+        self.port.has_stopped(rank)
     }
 
     /// Has the service thread call `hook` with the status when an abort is about to end this process,

@@ -3,7 +3,7 @@
 use crate::bootstrap::Allgather;
 use crate::diagnostic::{report, warn};
 use crate::factory::Factory;
-use crate::mesh::{Mesh, Port};
+use crate::mesh::{Exit, Mesh, Port};
 use crate::settings::Settings;
 use crate::{StartError, limits, lineage, pmi};
 use amring_core::{CollectiveConfig, Endpoint, Error, Rank};
@@ -133,18 +133,42 @@ impl Job {
     ///
     /// If a rank has been lost, it leaves at once with that error, and counts as lost to those that remain.
     pub fn finalize(mut self) -> Result<(), Error> {
-        self.mesh.iter().for_each(Mesh::begin_leaving);
-        let result = self.endpoint.leave();
-        let together = !matches!(result, Err(Error::PeerLost(_) | Error::Mismatch));
-        self.mesh.iter_mut().for_each(|mesh| mesh.finish(together));
-        result
+        self.port.begin_leaving();
+        let left = self.endpoint.leave();
+        self.finish(left)
     }
 
     /// As [`finalize`](Self::finalize), for a process that is about to exit: from now on no endpoint's
     /// memory is given back, so other threads and exit hooks may go on using the segments.
-    pub fn finalize_for_exit(self) -> Result<(), Error> {
+    ///
+    /// It also waits for ranks that leave by [`Control::exit`](crate::Control::exit), even from inside a collective.
+    pub fn finalize_for_exit(mut self) -> Result<(), Error> {
         crate::system::keep_memory();
-        self.finalize()
+        self.port.begin_leaving();
+        let left = match self.endpoint.leave() {
+            Err(Error::PeerLost(rank)) if self.port.has_stopped(rank) => self.await_dismissal(Exit::Serving),
+            // The others either fail from the same mismatch, or are exiting from a signal handler.
+            Err(Error::Mismatch) => self.await_dismissal(Exit::Stopped),
+            left => left,
+        };
+        self.finish(left)
+    }
+
+    fn await_dismissal(&mut self, exit: Exit) -> Result<(), Error> {
+        self.port.begin_exit(exit);
+        loop {
+            match self.endpoint.wait_until(|_| self.port.is_dismissed()) {
+                Err(Error::PeerLost(rank)) if self.port.has_stopped(rank) => {}
+                ended => return ended,
+            }
+        }
+    }
+
+    fn finish(mut self, left: Result<(), Error>) -> Result<(), Error> {
+        if let Some(mesh) = &mut self.mesh {
+            mesh.finish(!matches!(left, Err(Error::PeerLost(_) | Error::Mismatch)));
+        }
+        left
     }
 }
 

@@ -212,14 +212,35 @@ pub(crate) fn unread_by_peer(socket: BorrowedFd<'_>) -> i32 {
     bytes
 }
 
-/// Whether the process has called `MPI_Init`. `None` if it has no MPI library in view.
-pub(crate) fn has_mpi_started() -> Option<bool> {
-    let (process, mut has_started) = (libloading::os::unix::Library::this(), 0);
-    // SAFETY: that is the function's prototype in every MPI, and it may be called at any time on any thread.
-    unsafe {
-        process.get::<unsafe extern "C" fn(*mut i32) -> i32>(b"MPI_Initialized").ok()?(&raw mut has_started)
+/// How far the process's MPI library has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mpi {
+    /// There is none in view.
+    Absent,
+    NotStarted,
+    Running,
+    Finalized,
+}
+
+pub(crate) fn mpi() -> Mpi {
+    let ask = |name: &str| {
+        let (process, mut flag) = (libloading::os::unix::Library::this(), 0);
+        // SAFETY: both functions have that prototype in every MPI, and may be called at any time on any thread.
+        unsafe { process.get::<unsafe extern "C" fn(*mut i32) -> i32>(name).ok()?(&raw mut flag) };
+        Some(flag != 0)
     };
-    Some(has_started != 0)
+    match (ask("MPI_Initialized"), ask("MPI_Finalized")) {
+        (_, Some(true)) => Mpi::Finalized,
+        (Some(true), _) => Mpi::Running,
+        (Some(false), _) => Mpi::NotStarted,
+        (None, _) => Mpi::Absent,
+    }
+}
+
+impl Mpi {
+    pub fn has_started(self) -> bool {
+        matches!(self, Self::Running | Self::Finalized)
+    }
 }
 
 /// Sets an environment variable while other threads may be reading the environment. `setenv` would free the array

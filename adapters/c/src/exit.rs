@@ -8,7 +8,7 @@ use crate::boundary::{Call, flush_output};
 use crate::observe::{ERR_IN_HANDLER, ERR_NOT_INIT};
 use crate::process::{self, Process};
 use crate::{gate, gex};
-use amring::{Endpoint, Error};
+use amring::{Endpoint, Error, Fault};
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -63,6 +63,11 @@ pub fn silence(call: Call, endpoint: &mut Endpoint, indices: impl Iterator<Item 
     for index in indices {
         call.check(endpoint.at(index).on_message((), |(), _, _: &[u32]| ()));
     }
+}
+
+/// A rank that has exited from a handler is lost, but only a call that needs it fails.
+pub fn is_another_ranks_exit(fault: &Fault) -> bool {
+    matches!(fault, Fault::PeerLost(rank) if process::started().is_some_and(|process| process.control.has_exited(*rank)))
 }
 
 pub fn has_begun() -> bool {
@@ -124,18 +129,16 @@ pub fn leave(call: Call, exit: Exit) {
     }
     let mut guard = gate::enter(call);
     let runtime = guard.runtime();
+    // Whatever fails here fails again in finalizing, which can tell another rank's exit from its death.
     if exit == Exit::Finalize {
-        call.check(runtime.serve_am2_until_all_leave());
+        let _ = runtime.serve_am2_until_all_leave();
     } else {
         silence(call, &mut runtime.job, gex::registered_indices());
         runtime.retire_am2(call);
-        call.check(runtime.job.destroy(runtime.leavers));
+        let _ = runtime.job.destroy(runtime.leavers);
     }
     match guard.close().job.finalize_for_exit() {
         Ok(()) | Err(Error::Freed(_)) => FINALIZED.store(true, SeqCst),
-        Err(Error::Mismatch) => call.fail(
-            "this rank has left while others wait for it in a collective; gasnet_exit is what ends a job from one rank",
-        ),
         Err(error) => call.fail(error),
     }
 }

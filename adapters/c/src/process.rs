@@ -91,8 +91,10 @@ pub fn start<T>(call: Call, threaded: bool, meet: impl FnOnce(&mut Job) -> T) ->
         id: std::process::id(),
     });
     call.check(job.on_error((), |(), fault| {
-        report(fault);
-        exit::abort(1)
+        if !exit::is_another_ranks_exit(fault) {
+            report(fault);
+            exit::abort(1)
+        }
     }));
     let leavers = call.check(job.split(Team::WORLD, Some(0), 0)).unwrap_or(Team::WORLD);
     let (events, barrier) = (gex::Events::new(call, &mut job), gex::Barrier::new(call, &mut job));

@@ -1,6 +1,7 @@
 /* Ranks that finish at different times. The argument picks the way, and `run` knows what each must print. */
 #include "job.h"
 #include <amring.h>
+#include <sys/time.h>
 
 enum { COUNT_IT = 128, COUNTED, QUIT, MESSAGES = 2000 };
 static const char *way;
@@ -33,7 +34,8 @@ int main(int argc, char **argv) {
         {QUIT, (gex_AM_Fn_t)quit, REQUEST | GEX_FLAG_AM_SHORT, 0, NULL, NULL},
     };
     way = argv[argc - 1];
-    if (is("early")) atexit(report);
+    if (is("early") || is("exit-in-handler")) atexit(report);
+    if (is("timer")) signal(SIGALRM, SIG_IGN), setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL);
     if (is("checkpoint")) signal(SIGTERM, checkpoint);
     join(handlers, COUNT(handlers));
     if (is("early")) {
@@ -41,14 +43,19 @@ int main(int argc, char **argv) {
         if (me == 0) work();
         for (int i = 0; i < MESSAGES; i++) gex_AM_RequestShort0(world, next, COUNT_IT, 0);
     }
-    if (is("exit-in-handler") && me == 1) {
+    if ((is("exit-in-handler") || is("needed")) && me == 1) {
         gex_AM_RequestShort0(world, me, QUIT, 0);
         GASNET_BLOCKUNTIL(0);
     }
-    if (is("exit-in-handler")) work(), gasnet_AMPoll();
+    if (is("exit-in-handler") && me == 0) {
+        work();
+        for (int i = 0; i < MESSAGES; i++) gex_AM_RequestShort0(world, 2, COUNT_IT, 0);
+    }
+    if (is("needed")) barrier();
     if (is("checkpoint")) {
-        if (me == 0) kill(getppid(), SIGTERM);
-        GASNET_BLOCKUNTIL(0);
+        /* The signal finds rank 0 computing, and the others in a barrier that it never joins. */
+        if (me == 0) work(), kill(getppid(), SIGTERM), pause();
+        barrier();
     }
     if (is("cut-short") && me == 1) gasnet_exit(0);
     if (is("cut-short") && me == 2) pause();

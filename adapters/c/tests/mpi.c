@@ -3,6 +3,7 @@
  *   A     gex_Client_Init, through the launcher
  *   G     the same through MPI_Allgather, as two jobs: one of the even ranks, and one of the odd
  *   a, x  amring_finalize, and gasnet_exit; with neither, the rank returns from main
+ *   f     rank 1 fails
  * After each step, whichever libraries are running talk to all their ranks. */
 #include "job.h"
 #include <amring.h>
@@ -60,6 +61,9 @@ int main(int argc, char **argv) {
         case 'w': /* Rank 0 outlasts the others, whose MPI has finalized the launcher's channel. */
             if (rank == 0) gasnett_nsleep(1000000000u);
             continue;
+        case 'f':
+            if (rank == 1) exit(3);
+            break;
         case 'x':
             passed(rank);
             gasnet_exit(0);

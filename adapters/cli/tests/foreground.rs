@@ -6,7 +6,7 @@ use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -66,9 +66,11 @@ impl Session {
         kill_process(Pid::from_child(&self.launcher), signal).unwrap();
     }
 
+    /// The status, or the negative of the signal that ended the launcher.
     fn finish(&mut self) -> i32 {
         while self.read() {}
-        self.launcher.wait().unwrap().code().unwrap()
+        let status = self.launcher.wait().unwrap();
+        status.code().unwrap_or_else(|| -status.signal().unwrap())
     }
 }
 
@@ -119,6 +121,18 @@ fn a_rank_under_a_wrapper_script_gets_its_time_too() {
     assert_eq!(session.finish(), 143);
 }
 
+/// Rank 0 leads no group there, so the launcher finds it by who writes to its socket.
+#[test]
+fn on_a_terminal_too_a_signal_passes_a_wrapper_script() {
+    let rank =
+        format!("trap 'echo saved; exit' TERM; echo cmd=get_appnum >&$PMI_FD; read -r _ <&$PMI_FD; {IDLE}");
+    let mut session = Session::on_terminal("-n 2", &format!("bash -c \"{rank}\"; true"));
+    session.expect(2, "ready");
+    session.signal(Signal::TERM);
+    session.expect(2, "saved");
+    assert_eq!(session.finish(), 143);
+}
+
 #[test]
 fn a_second_ctrl_c_or_the_deadline_ends_ranks_that_go_on() {
     let stubborn = format!("trap 'echo not now' INT TERM USR1; {IDLE}");
@@ -128,7 +142,7 @@ fn a_second_ctrl_c_or_the_deadline_ends_ranks_that_go_on() {
     session.expect(2, "not now");
     std::thread::sleep(Duration::from_millis(200));
     session.press("\x03");
-    assert_eq!(session.finish(), 130);
+    assert_eq!(session.finish(), -2);
 
     let mut session = Session::in_pipe("-n 2 --grace 1", &stubborn);
     session.expect(2, "ready");

@@ -29,7 +29,9 @@ impl Endpoint {
         if !core::mem::replace(&mut self.teams.is_leaving, true)
             && let Err(error) = self.end_all_teams()
         {
-            return Some(Err(error));
+            // The counter keeps the error for the next call.
+            self.counters.raise(Counter::OWN);
+            self.counters.lower(Counter::OWN, Some(error));
         }
         // After one team's failure, another may never end.
         self.counters.first_error(Counter::OWN).map(Err).or_else(|| self.test(Counter::OWN))

@@ -98,7 +98,7 @@ impl Launch {
     ///
     /// The ranks write to this process's standard streams, and see a terminal where it does. This takes over the
     /// process's signals for good, and passes them on. After one that asks a program to end, ranks are killed at a
-    /// second `SIGINT` or when [`grace`](Self::grace) is over.
+    /// second `SIGINT` or when [`grace`](Self::grace) is over. If they die of `SIGINT` or after it, so does this process.
     pub fn run_in_foreground(&self) -> Result<u8, StartError> {
         self.check()?;
         let (stdout, stderr) = (io::stdout(), io::stderr());
@@ -112,6 +112,11 @@ impl Launch {
         // A shell says nothing of a reader that has had enough, as in `| head`.
         if !matches!(failure, Failure::Output(ErrorKind::BrokenPipe) | Failure::Killed(_, libc::SIGPIPE)) {
             let _ = streams[1].write_all(format!("amring: {failure}\n").as_bytes());
+        }
+        if signals::interrupt() == Some(libc::SIGINT)
+            && let Failure::Killed(_, libc::SIGINT) | Failure::Interrupted(_) = failure
+        {
+            signals::die_of(libc::SIGINT);
         }
         Ok(if let Failure::Output(_) = failure { 0 } else { failure.status() })
     }

@@ -4,9 +4,11 @@ use super::output::{Outlet, Stream};
 use super::{Launch, signals};
 use crate::error::{Doing, StartError};
 use crate::system::prepare_child;
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use rustix::thread::CpuSet;
-use std::io::{IsTerminal, stdin};
+use std::io::IoSliceMut;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -64,9 +66,12 @@ impl Process {
         let streams =
             connect_output(&mut command, rank, outlets, keeps_stderr).doing("read a rank's output")?;
         // Only the terminal's foreground group may read it.
-        let leads_group = is_foreground && !(rank == 0 && stdin().is_terminal());
+        let leads_group = is_foreground && !(rank == 0 && std::fs::File::open("/dev/tty").is_ok());
         if leads_group {
             command.process_group(0);
+        } else if is_foreground {
+            // The launcher then learns which process speaks PMI, in case this one is only a wrapper.
+            rustix::net::sockopt::set_socket_passcred(&pmi, true).doing("set up a rank's socket")?;
         }
         prepare_child(&mut command, theirs.as_fd(), processors);
         let child = command.spawn().doing(format_args!("start {}", launch.program.display()))?;
@@ -83,6 +88,22 @@ impl Process {
             has_left: false,
         })
     }
+}
+
+/// Reads what has come on a rank's socket, and gives the process that wrote it if the socket asks for that.
+pub(super) fn receive(socket: &UnixStream, buffer: &mut [u8]) -> rustix::io::Result<(usize, Option<i32>)> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmCredentials(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let received = recvmsg(socket, &mut [IoSliceMut::new(buffer)], &mut control, RecvFlags::DONTWAIT)?;
+    // At the end of the stream, the credentials name no process.
+    if received.bytes == 0 {
+        return Ok((0, None));
+    }
+    let sender = match control.drain().next() {
+        Some(RecvAncillaryMessage::ScmCredentials(sender)) => Some(sender.pid.as_raw_pid()),
+        _ => None,
+    };
+    Ok((received.bytes, sender))
 }
 
 fn connect_output(

@@ -2,6 +2,7 @@
 
 use crate::pmi::{LINE_BYTES_MAX, TAKES_NOTICES, field};
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 
 /// What a request calls for.
 #[derive(Debug, PartialEq, Eq)]
@@ -37,12 +38,19 @@ pub(super) struct Server {
     /// How many ranks are in the barrier.
     pub in_barrier: usize,
     store: HashMap<String, String>,
+    /// MPICH names its shared memory after the store, so each job's has a name of its own.
+    job: u64,
 }
 
 impl Server {
     pub fn new(ranks: usize) -> Self {
         let store = HashMap::from([("PMI_process_mapping".into(), format!("(vector,(0,1,{ranks}))"))]);
-        Self { clients: vec![Client::default(); ranks], in_barrier: 0, store }
+        Self {
+            clients: vec![Client::default(); ranks],
+            in_barrier: 0,
+            store,
+            job: RandomState::new().hash_one(()),
+        }
     }
 
     pub fn request(&mut self, rank: usize, line: &str) -> Response {
@@ -54,7 +62,7 @@ impl Server {
                 format!("response_to_init rc=0 pmi_version=1 pmi_subversion=1 {TAKES_NOTICES}=1")
             }
             "get_maxes" => format!("maxes rc=0 kvsname_max=256 keylen_max=64 vallen_max={LINE_BYTES_MAX}"),
-            "get_my_kvsname" => "my_kvsname rc=0 kvsname=amring".into(),
+            "get_my_kvsname" => format!("my_kvsname rc=0 kvsname=amring-{:016x}", self.job),
             "get_appnum" => "appnum rc=0 appnum=0".into(),
             "get_universe_size" => format!("universe_size rc=0 size={}", self.clients.len()),
             "put" => {
@@ -126,6 +134,14 @@ mod tests {
             Response::Answer("get_result rc=0 value=a=b;c".into())
         );
         assert_eq!(server.request(0, "cmd=get key=absent"), Response::Answer("get_result rc=1".into()));
+    }
+
+    #[test]
+    fn no_two_jobs_stores_have_one_name() {
+        assert_ne!(
+            Server::new(1).request(0, "cmd=get_my_kvsname"),
+            Server::new(1).request(0, "cmd=get_my_kvsname")
+        );
     }
 
     #[test]

@@ -2,7 +2,7 @@
 //!
 //! The handler does all of it, so signals get through even while the launcher is blocked on its output. Each rank is
 //! in a process group of its own, and so gets a signal once even if it was sent to the launcher's whole group. The
-//! exception is a rank 0 that reads the terminal: it stays in the launcher's group, and gets Ctrl-C from there.
+//! exception is rank 0 where there is a terminal: it stays in the launcher's group, and gets Ctrl-C from there.
 #![allow(unsafe_code)]
 
 use super::RANKS_MAX;
@@ -22,7 +22,9 @@ const REPEAT_NS: u64 = 50_000_000;
 const LAST_SECONDS: u32 = 2;
 
 /// What `kill` takes to reach each rank, or zero.
-static TARGETS: [AtomicI32; RANKS_MAX as usize] = [const { AtomicI32::new(0) }; RANKS_MAX as usize];
+static TARGETS: [AtomicI32; WRAPPED + 1] = [const { AtomicI32::new(0) }; WRAPPED + 1];
+/// The entry for the real rank 0, if that leads no group and runs under a wrapper.
+pub(super) const WRAPPED: usize = RANKS_MAX as usize;
 static LAUNCHER: AtomicU32 = AtomicU32::new(0);
 static GRACE_SECONDS: AtomicU32 = AtomicU32::new(0);
 /// The last signal that ranks may be acting on, and when it came.
@@ -35,6 +37,8 @@ static HAS_KILLED: AtomicBool = AtomicBool::new(false);
 pub(super) fn take_over(grace: Duration) {
     LAUNCHER.store(std::process::id(), SeqCst);
     GRACE_SECONDS.store((grace.as_secs_f64().ceil() as u32).max(1), SeqCst);
+    // A program that becomes the launcher may have started a timer, and blocked signals.
+    set_alarm(0);
     // The last two would end the launcher for a failed write. Ranks get the default action back when they exec.
     for signal in ENDING.into_iter().chain(OTHERS).chain([SIGALRM, libc::SIGPIPE, libc::SIGXFSZ]) {
         // SAFETY: zeros are a valid action, and the handler makes only calls that are safe in one.
@@ -47,6 +51,9 @@ pub(super) fn take_over(grace: Duration) {
                 action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
                 libc::sigfillset(&mut action.sa_mask);
                 libc::sigaction(signal, &action, std::ptr::null_mut());
+                let mut own: libc::sigset_t = std::mem::zeroed();
+                libc::sigaddset(&mut own, signal);
+                libc::pthread_sigmask(libc::SIG_UNBLOCK, &own, std::ptr::null_mut());
             }
         }
     }
@@ -62,6 +69,15 @@ pub(super) fn set_target(rank: usize, target: i32) {
 /// The signal that has asked the job to end.
 pub(super) fn interrupt() -> Option<c_int> {
     Some(INTERRUPT.load(SeqCst)).filter(|&signal| signal != 0)
+}
+
+/// Ends this process by `signal`, which is how a shell learns that it should stop its script too.
+pub(super) fn die_of(signal: c_int) {
+    // SAFETY: neither takes a pointer, and no handler is installed.
+    unsafe {
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+    }
 }
 
 pub(super) fn has_killed() -> bool {
@@ -119,6 +135,7 @@ fn act_on(signal: c_int, is_from_terminal: bool) {
             send(LAUNCHER.load(SeqCst) as i32, libc::SIGSTOP);
         }
         SIGCONT => send_to_ranks(signal, false),
+        SIGALRM if !is_out_of_time => {}
         _ if is_repeat => {}
         _ if is_out_of_time && has_killed() => exit_now(128 + INTERRUPT.load(SeqCst) as u8),
         _ if is_out_of_time || (signal == SIGINT && interrupt().is_some()) => {

@@ -1,7 +1,7 @@
 //! The launcher's one loop: it watches each rank's exit, PMI socket and output, and decides the job's fate.
 
 use super::output::{Flow, Outlet};
-use super::process::Process;
+use super::process::{Process, receive};
 use super::server::{Response, Server};
 use super::{Failure, Launch, signals};
 use crate::error::StartError;
@@ -9,7 +9,7 @@ use crate::pmi::LINE_BYTES_MAX;
 use crate::waiter::Waiter;
 use amring_core::Rank;
 use libc::{SIGKILL, SIGTERM};
-use rustix::net::{RecvFlags, SendFlags, recv, send};
+use rustix::net::{SendFlags, send};
 use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::os::fd::AsFd;
@@ -39,6 +39,8 @@ struct Supervisor<'a> {
     /// Ranks in the order in which they began to end, until the launcher itself ends the job.
     ending: Vec<usize>,
     stopping: bool,
+    /// When to ask the ranks of a failed job to end, and when to kill them.
+    stop_at: Option<Instant>,
     kill_at: Option<Instant>,
     sweep_at: Option<Instant>,
     /// When to show the unfinished line of a rank's stream.
@@ -63,6 +65,7 @@ pub(super) fn run(
         running: ranks,
         ending: Vec::new(),
         stopping: false,
+        stop_at: None,
         kill_at: None,
         sweep_at: None,
         held: HashMap::new(),
@@ -76,7 +79,7 @@ pub(super) fn run(
             is_foreground,
         )?)?;
         // The job cannot have started, so there is nothing for its ranks to save.
-        if let Some(signal) = signals::interrupt().filter(|_| rank + 1 < ranks) {
+        if let Some(signal) = signals::interrupt() {
             return Ok(Some(Failure::Interrupted(signal)));
         }
     }
@@ -113,16 +116,18 @@ impl Supervisor<'_> {
     }
 
     fn step(&mut self) {
-        let is_doomed = !self.stopping && self.is_doomed();
         // A rank that has acted on a signal and exited is no reason to hurry the others.
-        let spared_for = signals::grace_left().filter(|_| is_doomed && signals::interrupt().is_none());
-        if is_doomed && spared_for.is_none() && signals::interrupt().is_none() {
+        if !self.stopping && self.stop_at.is_none() && self.is_doomed() {
+            self.stop_at = Some(Instant::now() + signals::grace_left().unwrap_or_default());
+        }
+        if signals::interrupt().is_some() {
+            self.stop_at = None;
+        } else if self.stop_at.take_if(|at| *at <= Instant::now()).is_some() {
             (self.stopping, self.kill_at) = (true, Some(Instant::now() + GRACE));
             self.signal(SIGTERM);
         }
-        let deadlines = self.held.values().chain(&self.kill_at).chain(&self.sweep_at);
-        let timeout =
-            deadlines.map(|at| at.saturating_duration_since(Instant::now())).chain(spared_for).min();
+        let deadlines = self.held.values().chain(&self.stop_at).chain(&self.kill_at).chain(&self.sweep_at);
+        let timeout = deadlines.min().map(|at| at.saturating_duration_since(Instant::now()));
         for token in self.waiter.ready(timeout) {
             match (token as usize / 4, token as usize % 4) {
                 (rank, PMI) => self.read_requests(rank),
@@ -222,16 +227,24 @@ impl Supervisor<'_> {
         if self.is_foreground && process.status.is_some() && (process.pmi.is_none() || process.target > 0) {
             signals::set_target(rank, 0);
         }
+        if self.is_foreground && rank == 0 && process.pmi.is_none() {
+            signals::set_target(signals::WRAPPED, 0);
+        }
     }
 
     fn read_requests(&mut self, rank: usize) {
         let process = &mut self.processes[rank];
         let Some(socket) = &process.pmi else { return };
         let mut buffer = [0; LINE_BYTES_MAX];
-        match recv(socket, &mut buffer, RecvFlags::DONTWAIT) {
+        match receive(socket, &mut buffer) {
             Err(rustix::io::Errno::AGAIN | rustix::io::Errno::INTR) => {}
-            Ok((bytes @ 1.., _)) if process.request.len() < 4 * LINE_BYTES_MAX => {
-                process.request.extend(&buffer[..bytes])
+            Ok((bytes @ 1.., sender)) if process.request.len() < 4 * LINE_BYTES_MAX => {
+                process.request.extend(&buffer[..bytes]);
+                if let Some(sender) = sender
+                    && sender != process.target
+                {
+                    signals::set_target(signals::WRAPPED, sender);
+                }
             }
             _ => {
                 self.waiter.remove(socket);

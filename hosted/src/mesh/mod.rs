@@ -31,6 +31,7 @@ pub(crate) use directory::NAMED_PEERS_MAX;
 pub(crate) use mailbox::Mailbox;
 pub(crate) use note::{Note, Topic};
 pub(crate) use port::Port;
+pub(crate) use service::Exit;
 pub(crate) use switchboard::{Agent, lock};
 
 use crate::bootstrap::Bootstrap;
@@ -83,11 +84,6 @@ impl Mesh {
         let work = || service.into_iter().for_each(Service::run);
         self.thread = Some(spawn_quietly("amring-service", work).doing("start the service thread")?);
         Ok(())
-    }
-
-    /// From now on a peer that refuses a new connection may simply have finished.
-    pub fn begin_leaving(&self) {
-        self.port.begin_leaving();
     }
 
     /// Finalizes PMI and stops the thread. Unless the job leaves `together`, peers see this rank as lost.

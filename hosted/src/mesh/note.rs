@@ -35,6 +35,10 @@ pub(crate) enum Topic {
     RollCall,
     /// The answer.
     Present,
+    /// The rank in the body has exited, and serves its peers no more.
+    Stopped,
+    /// Every rank is done, so all may exit.
+    Dismissed,
 }
 
 /// The two addresses of a connection on which the right rank has answered.

@@ -3,7 +3,7 @@
 use super::directory::Directory;
 use super::note::{Note, Topic};
 use super::roster::Roster;
-use super::service::{AGENTS, Command, Desk};
+use super::service::{AGENTS, Command, Desk, Exit};
 use super::switchboard::{Agent, Switchboard, lock};
 use crate::diagnostic::report;
 use crate::error::{Doing, StartError};
@@ -218,10 +218,24 @@ impl Port {
         self.command(Command::AbortAfter(grace, status));
     }
 
-    /// Waits until every rank is exiting, and then ends them all.
+    /// Waits until every rank is exiting, and then ends the process.
     pub fn exit_unfinalized(&self, status: u8) -> ! {
         self.begin_leaving();
-        self.await_end(Command::ExitUnfinalized(status), status)
+        self.await_end(Command::Exit(Exit::Parked(status)), status)
+    }
+
+    /// Has the roll call stand in for a last barrier that has failed. See [`is_dismissed`](Self::is_dismissed).
+    pub fn begin_exit(&self, exit: Exit) {
+        self.command(Command::Exit(exit));
+    }
+
+    pub fn is_dismissed(&self) -> bool {
+        self.desk.as_ref().is_none_or(|desk| desk.is_dismissed.load(Ordering::SeqCst))
+    }
+
+    /// Whether `rank` counts as lost only because it has exited where it could not finalize.
+    pub fn has_stopped(&self, rank: Rank) -> bool {
+        self.desk.as_ref().is_some_and(|desk| lock(&desk.stopped).contains(&rank))
     }
 
     /// Ends every rank with `status`.

@@ -16,6 +16,7 @@ use crate::error::StartError;
 use crate::pmi::{Notice, Pmi};
 use crate::waiter::Waiter;
 use amring_core::{Name, Rank};
+pub(crate) use roll_call::Exit;
 use roll_call::RollCall;
 use rustix::io::Errno;
 use std::collections::{BTreeMap, BTreeSet};
@@ -34,7 +35,7 @@ pub(super) enum Command {
     Withdraw,
     Abort(u8),
     AbortAfter(Duration, u8),
-    ExitUnfinalized(u8),
+    Exit(Exit),
     Finish { goodbye: bool, finalize: bool },
 }
 
@@ -43,12 +44,21 @@ pub(super) struct Desk {
     pub commands: Mailbox<Command>,
     pub waiter: Arc<Waiter>,
     pub is_leaving: AtomicBool,
+    /// The ranks that have exited where they could not finalize, and whether the roll call that follows is over.
+    pub stopped: Mutex<BTreeSet<Rank>>,
+    pub is_dismissed: AtomicBool,
 }
 
 impl Desk {
     pub fn new() -> Result<Self, StartError> {
         let waiter = Arc::new(Waiter::new()?);
-        Ok(Self { commands: Mailbox::new(waiter.waker.clone()), waiter, is_leaving: AtomicBool::new(false) })
+        Ok(Self {
+            commands: Mailbox::new(waiter.waker.clone()),
+            waiter,
+            is_leaving: AtomicBool::new(false),
+            stopped: Mutex::default(),
+            is_dismissed: AtomicBool::new(false),
+        })
     }
 }
 
@@ -144,7 +154,7 @@ impl Service {
                 Command::Withdraw => self.withdraw(),
                 Command::Abort(status) => self.originate_abort(status),
                 Command::AbortAfter(grace, status) => self.abort_after(grace, status),
-                Command::ExitUnfinalized(status) => self.exit_unfinalized(status),
+                Command::Exit(exit) => self.begin_exit(exit),
                 Command::Finish { .. } if self.abort.is_some() => {}
                 Command::Finish { goodbye, finalize } => {
                     self.finish(goodbye, finalize);
@@ -204,6 +214,8 @@ impl Service {
             Some(Topic::Lost) => self.lose(note.body()),
             Some(Topic::RollCall) => self.spread_roll_call(note.body()),
             Some(Topic::Present) => self.roll_call.record(from, note.body()),
+            Some(Topic::Stopped) => self.spread_stop(note.body()),
+            Some(Topic::Dismissed) => self.spread_dismissal(),
             Some(Topic::Abort) => {
                 self.departed.insert(from);
                 self.spread_abort(note.body());

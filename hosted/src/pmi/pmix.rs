@@ -6,7 +6,7 @@ use super::{Notice, Pmi, follow_launcher, number};
 use crate::bootstrap::Bootstrap;
 use crate::error::{Doing, StartError};
 use crate::lineage::ancestors;
-use crate::system::{has_mpi_started, spawn_quietly};
+use crate::system::{Mpi, mpi, spawn_quietly};
 use amring_core::Rank;
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
@@ -145,7 +145,7 @@ impl Client {
             ))
         })?;
         // SAFETY: it takes no arguments.
-        if has_mpi_started() == Some(true) && unsafe { (calls.is_initialized)() } == 0 {
+        if mpi().has_started() && unsafe { (calls.is_initialized)() } == 0 {
             std::thread::sleep(RECONNECT_PAUSE);
         }
         // The library starts threads, which inherit this one's blocked signals.
@@ -264,7 +264,7 @@ impl Bootstrap for Client {
 impl Pmi for Client {
     /// Open MPI 5 fails to start if PMIx is already initialized, so an MPI that has yet to start gets it finalized.
     fn hand_over(&mut self) -> Result<(), StartError> {
-        if has_mpi_started() == Some(false) {
+        if mpi() == Mpi::NotStarted {
             self.disconnect()?;
             std::thread::sleep(RECONNECT_PAUSE);
         }

@@ -3,7 +3,7 @@
 use super::{Notice, Pmi, TAKES_NOTICES, number, relay, unusable};
 use crate::bootstrap::Bootstrap;
 use crate::error::{Doing, StartError};
-use crate::system::{at_very_exit, has_mpi_started, peer_of, share_descriptor, sleep_on, unread_by_peer};
+use crate::system::{Mpi, at_very_exit, mpi, peer_of, share_descriptor, sleep_on, unread_by_peer};
 use amring_core::Rank;
 use rustix::io::Errno;
 use rustix::net::{SendFlags, send};
@@ -50,8 +50,9 @@ pub(crate) extern "C" fn finalize_before_exit() {
     else {
         return;
     };
-    // The write fails if MPI has finalized already.
-    if process == std::process::id() && client.tell("finalize").is_ok() {
+    // While MPI is running, this exit is a failure that the launcher has to act on. The write fails if MPI has
+    // finalized the channel already.
+    if process == std::process::id() && mpi() != Mpi::Running && client.tell("finalize").is_ok() {
         // Hydra fails the job if it cannot deliver its answer.
         sleep_on([client.socket.get_ref().as_raw_fd()].into_iter(), Some(PATIENCE));
         let _ = rustix::net::recv(client.socket.get_ref(), &mut [0; 64], rustix::net::RecvFlags::DONTWAIT);
@@ -77,6 +78,13 @@ impl Client {
 
     /// Connects to `PMI_PORT`, and learns the rank and the job's size there.
     pub fn dial() -> Result<Self, StartError> {
+        // Each library would have a connection of its own, and Hydra keeps only one for a rank.
+        if mpi() != Mpi::Absent {
+            return Err(StartError::new(
+                "under `mpiexec -pmi-port`, amring cannot share the launcher with MPI; leave that option out, or join \
+                 through MPI's allgather",
+            ));
+        }
         let address = std::env::var("PMI_PORT").unwrap_or_default();
         let parts = address.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
         let (Some((host, port)), Some(id)) = (parts, number("PMI_ID")) else {
@@ -129,7 +137,7 @@ impl Client {
     /// sent the first, so the next command follows without waiting, and the first answer shows which it was.
     fn initialized_at_most_once(mut self) -> Result<Self, StartError> {
         let (socket, start) = (self.socket.get_ref().as_raw_fd(), Instant::now());
-        if has_mpi_started() != Some(true) {
+        if !mpi().has_started() {
             self.tell(INIT)?;
             // Slurm would take two lines in one read as one command.
             while unread_by_peer(self.socket.get_ref().as_fd()) > 0 && start.elapsed() < PATIENCE {
@@ -265,7 +273,7 @@ impl Pmi for Client {
             return false;
         };
         // From inside a PID namespace, the launcher cannot be seen.
-        let Some(launcher) = Pid::from_raw(peer.pid) else { return has_mpi_started() == Some(true) };
+        let Some(launcher) = Pid::from_raw(peer.pid) else { return mpi().has_started() };
         let status = std::fs::read_to_string(format!("/proc/{}/status", peer.pid)).unwrap_or_default();
         test_kill_process(launcher) != Err(Errno::SRCH) && !status.contains("\nState:\tZ")
     }

@@ -60,6 +60,9 @@ fn deliver(local: &mut Local, message: amring::Token<'_>, arguments: &[u32]) {
 }
 
 fn fail(local: &mut Local, fault: &Fault) {
+    if crate::exit::is_another_ranks_exit(fault) {
+        return;
+    }
     match (*fault, local.functions[0]) {
         // AM-2 drops what a stranger sends, and has no word for an endpoint that is gone.
         (Fault::Freed(_) | Fault::Returned { cause: Cause::UnknownSender, .. }, _) => {}

@@ -1,13 +1,15 @@
 //! Ending a job that cannot finalize, with no rank cut short in silence.
 //!
-//! A roll call is passed on over all connections, like an abort. Every rank then tells rank 0 whether it is
-//! exiting, and tells it again when that changes. Rank 0 ends the job when all are exiting. If the roll call is
-//! *final*, it ends the job as soon as all have answered, and names the ranks that were still working.
+//! A roll call is passed on over all connections, like an abort. Every rank then tells rank 0 how far it is, and
+//! tells it again when that changes. When all are done, rank 0 dismisses them, and each exits in its own way. If the
+//! roll call is *final*, rank 0 aborts the job as soon as all have answered, and names those that were still working.
 
 use super::Service;
 use crate::diagnostic::report;
+use crate::mesh::lock;
 use crate::mesh::note::{Note, Topic};
-use crate::pmi::Notice;
+use crate::pmi::{Notice, finalize_before_exit};
+use crate::system::{exit_now, flush_output};
 use amring_core::Rank;
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
@@ -16,8 +18,24 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// How long rank 0 waits for answers to a final roll call, which a stopped rank never gives.
 const ANSWER_TIME: Duration = Duration::from_secs(2);
-/// How long the last messages get to arrive once every rank is exiting.
+/// How long a rank's last messages get to arrive when it cannot flush them.
 const DRAIN_TIME: Duration = Duration::from_millis(200);
+
+/// How far a rank is: at its work, finalizing, or done with all that it can do by itself.
+const WORKING: u8 = 0;
+const LEAVING: u8 = 1;
+const DONE: u8 = 2;
+
+/// How a rank that cannot finalize waits to be dismissed.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Exit {
+    /// It has flushed, and goes on serving its peers.
+    Serving,
+    /// It takes part in no more collectives, so its peers lose it.
+    Stopped,
+    /// As `Stopped`, and its thread never goes on. The service thread ends the process, with this status.
+    Parked(u8),
+}
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -31,7 +49,7 @@ pub(super) struct Question {
 #[derive(Clone, Copy, PartialEq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct Answer {
-    is_exiting: u8,
+    stage: u8,
     status: u8,
 }
 
@@ -40,19 +58,22 @@ pub(super) struct RollCall {
     /// The status that this rank exits with, and when it asks for a final roll call.
     status: u8,
     final_at: Option<Instant>,
+    exit: Option<Exit>,
+    /// When this rank tells its peers that it has stopped.
+    stop_at: Option<Instant>,
     question: Option<Question>,
     answered: Option<Answer>,
     /// When this rank ends the job without waiting any longer.
     end_at: Option<Instant>,
-    /// On rank 0: the latest answers, and how many of those ranks are exiting.
+    /// On rank 0: the latest answers, and how many of those ranks are done.
     answers: BTreeMap<Rank, Answer>,
-    exiting: u32,
+    done: u32,
 }
 
 impl RollCall {
     pub fn record(&mut self, rank: Rank, answer: Answer) {
-        let before = self.answers.insert(rank, answer).map_or(0, |before| before.is_exiting);
-        self.exiting = self.exiting + u32::from(answer.is_exiting) - u32::from(before);
+        let was_done = self.answers.insert(rank, answer).is_some_and(|before| before.stage == DONE);
+        self.done = self.done + u32::from(answer.stage == DONE) - u32::from(was_done);
     }
 }
 
@@ -71,9 +92,42 @@ impl Service {
         self.roll_call.final_at = self.roll_call.final_at.or(Instant::now().checked_add(grace));
     }
 
-    pub(super) fn exit_unfinalized(&mut self, status: u8) {
-        self.set_exit_status(status);
-        self.spread_roll_call(Question { origin: self.me, status: status.into(), is_final: 0 });
+    pub(super) fn begin_exit(&mut self, exit: Exit) {
+        if let Exit::Parked(status) = exit {
+            self.set_exit_status(status);
+        }
+        // A rank that is about to end the job must not make the others fail first.
+        if exit != Exit::Serving && self.roll_call.final_at.is_none() {
+            self.roll_call.stop_at = Some(Instant::now() + DRAIN_TIME);
+        }
+        self.roll_call.exit = Some(exit);
+        self.spread_roll_call(Question {
+            origin: self.me,
+            status: self.roll_call.status.into(),
+            is_final: 0,
+        });
+    }
+
+    /// The drivers lose the rank, and its control connections stay.
+    pub(super) fn spread_stop(&mut self, rank: Rank) {
+        if rank.0 < self.contacts.roster.size() && lock(&self.desk.stopped).insert(rank) {
+            self.tell_everyone(&Note::new(Topic::Stopped, &rank));
+            if rank != self.me {
+                lock(&self.switchboard).lose(rank);
+            }
+        }
+    }
+
+    pub(super) fn spread_dismissal(&mut self) {
+        if !self.desk.is_dismissed.swap(true, Ordering::SeqCst) {
+            self.tell_everyone(&Note::new(Topic::Dismissed, &()));
+        }
+        if let (Some(Exit::Parked(_)), None) = (self.roll_call.exit, self.abort) {
+            self.finish(true, true);
+            flush_output();
+            finalize_before_exit();
+            exit_now(self.roll_call.status);
+        }
     }
 
     fn set_exit_status(&mut self, status: u8) {
@@ -97,7 +151,7 @@ impl Service {
 
     /// Does what is due, and returns when more will be.
     pub(super) fn advance_roll_call(&mut self) -> Option<Instant> {
-        if self.abort.is_some() {
+        if self.abort.is_some() || self.desk.is_dismissed.load(Ordering::SeqCst) {
             return None;
         }
         let status = self.roll_call.status;
@@ -105,31 +159,40 @@ impl Service {
             self.spread_roll_call(Question { origin: self.me, status: status.into(), is_final: 1 });
         }
         let Some(question) = self.roll_call.question else { return self.roll_call.final_at };
-        let answer = Answer { is_exiting: self.desk.is_leaving.load(Ordering::SeqCst).into(), status };
+        if self.roll_call.stop_at.take_if(|at| *at <= Instant::now()).is_some() {
+            self.spread_stop(self.me);
+        }
+        let stage = if self.roll_call.exit.is_some() && self.roll_call.stop_at.is_none() {
+            DONE
+        } else if self.desk.is_leaving.load(Ordering::SeqCst) {
+            LEAVING
+        } else {
+            WORKING
+        };
+        let answer = Answer { stage, status };
         if self.roll_call.answered.replace(answer) != Some(answer) {
             self.roll_call.record(self.me, answer);
             self.send(Rank(0), Some(Note::new(Topic::Present, &answer)));
         }
 
         let (size, now) = (self.contacts.roster.size(), Instant::now());
-        if self.me == Rank(0) && self.roll_call.answers.len() == size as usize {
-            if self.roll_call.exiting == size {
-                self.roll_call.end_at = self.roll_call.end_at.into_iter().chain([now + DRAIN_TIME]).min();
-            } else if question.is_final != 0 {
-                self.roll_call.end_at = Some(now);
-            }
-        }
-        if !self.lost.is_empty() {
-            self.spread_abort((question.status as u8).max(1));
-        } else if self.roll_call.end_at.is_some_and(|at| at <= now) {
+        let has_all_answers = self.me == Rank(0) && self.roll_call.answers.len() == size as usize;
+        if has_all_answers && self.roll_call.done == size {
+            self.spread_dismissal();
+        } else if (has_all_answers && question.is_final != 0)
+            || self.roll_call.end_at.is_some_and(|at| at <= now)
+        {
             self.end_after_roll_call(question);
+        } else if let (Some(Exit::Parked(_)), false) = (self.roll_call.exit, self.lost.is_empty()) {
+            // A rank has died, so there will be no dismissal. The others may still be saving their work.
+            exit_now(status.max(1));
         }
-        self.roll_call.end_at.into_iter().chain(self.roll_call.final_at).min()
+        [self.roll_call.end_at, self.roll_call.final_at, self.roll_call.stop_at].into_iter().flatten().min()
     }
 
     fn end_after_roll_call(&mut self, Question { origin, status, .. }: Question) {
         let answers = &self.roll_call.answers;
-        let is_working = |rank: &u32| answers.get(&Rank(*rank)).is_none_or(|answer| answer.is_exiting == 0);
+        let is_working = |rank: &u32| answers.get(&Rank(*rank)).is_none_or(|answer| answer.stage == WORKING);
         let working: Vec<u32> = (0..self.contacts.roster.size()).filter(is_working).collect();
         let mut statuses = [status as u8].into_iter().chain(answers.values().map(|answer| answer.status));
         let status = statuses.find(|&status| status != 0).unwrap_or(0);
