@@ -21,47 +21,34 @@
 //! | See inside a job | [`Endpoint::statistics`], [`pvar`], [`rlog`], [`observe`] |
 //! | Start and end a job yourself | [`Job`], [`Allgather`], [`settings`], [`launcher`] |
 
-mod bootstrap;
 mod control;
-mod cuda;
 pub mod device;
-mod diagnostic;
-mod error;
-mod factory;
-mod host;
+mod drivers;
+mod gpu;
 mod job;
-pub mod launcher;
-pub mod limits;
-mod lineage;
-mod mesh;
-mod network;
+mod launch;
 pub mod observe;
-mod pmi;
 pub mod settings;
-mod sharing;
-mod shm;
-mod system;
-mod tcp;
-mod transports;
-mod udp;
-mod verbs;
-mod waiter;
+mod sys;
+mod threads;
 
 pub use amring_core::*;
-pub use bootstrap::Allgather;
-pub use control::Control;
-pub use cuda::cuda_devices;
-pub use error::StartError;
-pub use job::{Job, is_launched, run};
-pub use sharing::{Driver, Procedure, SharedEndpoint, while_serving};
-pub use transports::{TransportChoice, TransportReport, transports};
+pub use drivers::{TransportReport, transports};
+pub use gpu::cuda_devices;
+pub use job::{Control, Job, is_launched, run};
+pub use launch::bootstrap::Allgather;
+pub use launch::launcher;
+pub use settings::TransportChoice;
+pub use sys::error::StartError;
+pub use sys::limits;
+pub use threads::{Driver, Procedure, SharedEndpoint, while_serving};
 
 /// The ways in that `tests/fuzz` needs. No other build has them.
 #[cfg(fuzzing)]
 pub mod fuzzing {
-    pub use crate::launcher::pmi_server;
-    pub use crate::mesh::fuzzing::*;
-    pub use crate::pmi::pmi_client;
-    pub use crate::tcp::fuzzing::*;
-    pub use crate::udp::fuzzing::*;
+    pub use crate::control::fuzzing::*;
+    pub use crate::drivers::tcp::fuzzing::*;
+    pub use crate::drivers::udp::fuzzing::*;
+    pub use crate::launch::launcher::pmi_server;
+    pub use crate::launch::pmi::pmi_client;
 }

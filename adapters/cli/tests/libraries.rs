@@ -16,7 +16,7 @@ fn build(folder: &Path, library: &str, source: &str) {
 /// Under its link name, the CUDA toolkit has a stub in which every call gives error 34.
 #[test]
 fn the_cuda_driver_is_used_and_not_the_toolkits_stub() {
-    let table = include_str!("../../../hosted/src/cuda/sys.rs").rsplit_once("functions! {").unwrap().1;
+    let table = include_str!("../../../hosted/src/gpu/sys.rs").rsplit_once("functions! {").unwrap().1;
     let functions: Vec<&str> =
         table.lines().filter_map(|line| Some(line.split_once('(')?.0.trim())).collect();
     let define = |name: &str, status| format!("int {name}(void) {{ return {status}; }}\n");

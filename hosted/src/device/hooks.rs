@@ -2,9 +2,9 @@
 
 use super::mapping::Mapping;
 use super::{HOST, Options};
-use crate::diagnostic::report;
-use crate::error::{Doing, StartError};
-use crate::waiter::{Waiter, Waker};
+use crate::sys::diagnostic::report;
+use crate::sys::error::{Doing, StartError};
+use crate::sys::waiter::{Waiter, Waker};
 use amring_core::Span;
 use amring_core::nic::{Hooks, Loss, Watch};
 use std::sync::Arc;

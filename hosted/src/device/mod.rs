@@ -20,8 +20,8 @@ mod platform;
 pub use amring_core::nic::{DEVICE, HOST, Inspection, Loss};
 pub use inspection::save;
 
-use crate::error::{Doing, StartError};
-use crate::waiter::Waiter;
+use crate::sys::error::{Doing, StartError};
+use crate::sys::waiter::Waiter;
 use amring_core::nic::{Offer, Refusal, WindowTransport};
 use amring_core::{Config, Endpoint, Storage, TransferConfig};
 use hooks::HostHooks;

@@ -1,9 +1,9 @@
 //! The platform of an endpoint whose only peer is firmware, and which so belongs to no job.
 
 use super::HOST;
-use crate::diagnostic::report;
-use crate::system::{exit_now, flush_output};
-use crate::waiter::Waiter;
+use crate::sys::diagnostic::report;
+use crate::sys::waiter::Waiter;
+use crate::sys::{exit_now, flush_output};
 use amring_core::Fault;
 use amring_core::driver::{Awaited, Idle, Platform};
 use std::time::{Duration, Instant};

@@ -1,6 +1,7 @@
 //! Giving all ranks one clock. Those that share a clock share its origin exactly, and the others measure theirs.
 
-use super::clock::{Clock, monotonic_nanoseconds};
+use super::clock::Clock;
+use crate::sys::monotonic_nanoseconds;
 use amring_core::{Collective, Endpoint, Error, Team};
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};

@@ -1,19 +1,12 @@
 //! The clocks that a trace can be timed by.
 #![allow(unsafe_code)]
 
+use crate::sys::monotonic_nanoseconds;
 use amring_core::rlog::ticks;
 use std::time::Duration;
 
 /// Long enough to find the counter's rate to a few parts in a million.
 const CALIBRATION: Duration = Duration::from_millis(10);
-
-/// `CLOCK_MONOTONIC`, which is also the clock of an endpoint on this host.
-pub fn monotonic_nanoseconds() -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: it only fills `time`.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Clock {

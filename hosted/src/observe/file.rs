@@ -4,8 +4,8 @@
 #![allow(unsafe_code)]
 
 use super::clock::Clock;
-use crate::diagnostic::report;
-use crate::error::{Doing, StartError};
+use crate::sys::diagnostic::report;
+use crate::sys::error::{Doing, StartError};
 use amring_core::Rank;
 use amring_core::rlog::{BUFFER_BYTES_MIN, Disk};
 use rustix::fs::{FallocateFlags, fallocate};

@@ -7,16 +7,16 @@ mod boards;
 mod clock;
 mod file;
 
-pub use crate::diagnostic::set_log_level;
+pub use crate::sys::diagnostic::set_log_level;
+pub use crate::sys::monotonic_nanoseconds;
 pub use boards::{Board, boards};
-pub use clock::monotonic_nanoseconds;
 pub use file::prepare_trace_folder;
 pub use log::LevelFilter;
 
-use crate::diagnostic::log;
-use crate::error::{Doing, StartError};
 use crate::settings::Settings;
-use crate::system::{SharedMemory, random};
+use crate::sys::diagnostic::log;
+use crate::sys::error::{Doing, StartError};
+use crate::sys::{SharedMemory, random};
 use amring_core::{Collective, Endpoint, Error, Operator, Rank, Reduction, Team, pvar};
 use file::TraceFile;
 use log::Level;

@@ -4,7 +4,7 @@
 use amring::driver::{
     Channel, Consumed, Doorbell, Event, Lane, Meters, Rma, RxBatch, SharedMap, TxBuffer, frame_bytes_max,
 };
-use amring::{Capabilities, Features, Peer};
+use amring::{Capabilities, Features, Peer, Span};
 use amring_fuzz::{Block, Edit, Step, endpoint, play, storage};
 use arbitrary::Arbitrary;
 use std::sync::{Arc, Mutex};
@@ -51,23 +51,23 @@ struct Wire {
     turn: u32,
 }
 
-// SAFETY: windows lie in `scratch`, in which the core builds one frame at a time, and a batch in `offered`,
+// SAFETY: transmit buffers lie in `scratch`, in which the core builds one frame at a time, and a batch in `offered`,
 // which only the next `receive` replaces.
 unsafe impl Channel for Wire {
     fn capabilities(&self, _peer: Peer) -> Capabilities {
         Capabilities { name: "wire", payload_bytes_max: PAYLOAD_BYTES_MAX, features: Features::empty() }
     }
 
-    fn reserve(&mut self, _peer: Peer, _lane: Lane, _payload_bytes: usize, window: &mut TxBuffer) -> bool {
-        *window = TxBuffer::new(self.scratch.span(), PAYLOAD_BYTES_MAX, Doorbell::ALWAYS);
+    fn reserve(&mut self, _peer: Peer, _lane: Lane, _payload_bytes: usize, buffer: &mut TxBuffer) -> bool {
+        *buffer = TxBuffer::new(self.scratch.span(), PAYLOAD_BYTES_MAX, Doorbell::ALWAYS);
         true
     }
 
-    fn kick(&mut self, peer: Peer, lane: Lane, window: &mut TxBuffer) {
-        let mut frame = vec![0; window.cursor().addr() - self.scratch.span().as_ptr().addr()];
+    fn kick(&mut self, peer: Peer, lane: Lane, buffer: &mut TxBuffer) {
+        let mut frame = vec![0; buffer.cursor().addr() - self.scratch.span().as_ptr().addr()];
         self.scratch.span().read(&mut frame);
         self.flights.lock().unwrap().push((Route { from: self.me, to: peer.0, lane }, frame));
-        self.reserve(peer, lane, 0, window);
+        self.reserve(peer, lane, 0, buffer);
     }
 
     fn receive(&mut self) -> Option<Event> {
