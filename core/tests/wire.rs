@@ -25,7 +25,7 @@ struct Script {
 
 struct Scripted {
     script: Arc<Mutex<Script>>,
-    window: Vec<u128>,
+    tx_buffer: Vec<u128>,
     batch: Vec<u128>,
 }
 
@@ -40,18 +40,18 @@ unsafe impl Channel for Scripted {
         Loopback::describe(256)
     }
 
-    fn reserve(&mut self, _: Peer, _: Lane, _: usize, window: &mut TxBuffer) -> bool {
-        *window = TxBuffer::new(span(&mut self.window), 256, Doorbell::ALWAYS);
+    fn reserve(&mut self, _: Peer, _: Lane, _: usize, tx_buffer: &mut TxBuffer) -> bool {
+        *tx_buffer = TxBuffer::new(span(&mut self.tx_buffer), 256, Doorbell::ALWAYS);
         let panics = self.script.lock().unwrap().panics_in_lend;
         assert!(!panics);
         true
     }
 
-    fn kick(&mut self, _: Peer, _: Lane, window: &mut TxBuffer) {
-        let len = window.cursor().addr() - self.window.as_ptr().addr();
-        self.script.lock().unwrap().sent.extend(&self.window.as_bytes()[..len]);
-        self.window.fill(0);
-        window.close();
+    fn kick(&mut self, _: Peer, _: Lane, tx_buffer: &mut TxBuffer) {
+        let len = tx_buffer.cursor().addr() - self.tx_buffer.as_ptr().addr();
+        self.script.lock().unwrap().sent.extend(&self.tx_buffer.as_bytes()[..len]);
+        self.tx_buffer.fill(0);
+        tx_buffer.close();
     }
 
     fn receive(&mut self) -> Option<Event> {
@@ -116,7 +116,7 @@ impl Platform for Bare {
 
 fn endpoint() -> (Endpoint, Arc<Mutex<Script>>) {
     let script = Arc::<Mutex<Script>>::default();
-    let transport = Scripted { script: script.clone(), window: vec![0; 32], batch: Vec::new() };
+    let transport = Scripted { script: script.clone(), tx_buffer: vec![0; 32], batch: Vec::new() };
     let mut endpoint =
         Endpoint::new(Storage::heap(&std::alloc::System), &Config::new(Rank(0), 2), transport, Bare).unwrap();
     alone::enable_services(&mut endpoint);

@@ -20,7 +20,7 @@ const QUIET_POLLS: u32 = 3;
 pub(crate) struct Port {
     node: Node,
     station: StationId,
-    /// Every window of this endpoint. It holds one frame, which leaves as soon as it is published.
+    /// Every transmit buffer of this endpoint. It holds one frame, which leaves as soon as it is published.
     scratch: Pages,
     /// The data of the last get that had no memory of its own.
     bounced: Vec<u8>,
@@ -36,12 +36,12 @@ impl Port {
         Self { node, station, scratch, bounced: Vec::new(), round: None, quiet: (0, 0) }
     }
 
-    fn open(&mut self, window: &mut TxBuffer) {
-        *window = TxBuffer::new(self.scratch.span(), PAYLOAD_BYTES_MAX, Doorbell::ALWAYS);
+    fn open(&mut self, tx_buffer: &mut TxBuffer) {
+        *tx_buffer = TxBuffer::new(self.scratch.span(), PAYLOAD_BYTES_MAX, Doorbell::ALWAYS);
     }
 }
 
-// SAFETY: windows lie in `scratch`, in which the core builds one frame at a time. A batch lies in a buffer
+// SAFETY: transmit buffers lie in `scratch`, in which the core builds one frame at a time. A batch lies in a buffer
 // of the world's, which this driver keeps alive, and which only its next `receive` changes.
 unsafe impl Channel for Port {
     fn capabilities(&self, _peer: Peer) -> Capabilities {
@@ -54,23 +54,23 @@ unsafe impl Channel for Port {
         self.node.world.lock().forget(self.station, peer)
     }
 
-    fn reserve(&mut self, peer: Peer, lane: Lane, _payload_bytes: usize, window: &mut TxBuffer) -> bool {
+    fn reserve(&mut self, peer: Peer, lane: Lane, _payload_bytes: usize, tx_buffer: &mut TxBuffer) -> bool {
         let has_room = self.node.ask(|world| world.grant(self.station, peer, lane));
         if has_room {
-            self.open(window);
+            self.open(tx_buffer);
         }
         has_room
     }
 
-    fn kick(&mut self, peer: Peer, lane: Lane, window: &mut TxBuffer) {
+    fn kick(&mut self, peer: Peer, lane: Lane, tx_buffer: &mut TxBuffer) {
         let start = self.scratch.span().as_ptr().cast::<Block>();
-        let blocks = (window.cursor().addr() - start.addr()) / size_of::<Block>();
-        // SAFETY: the window's cursor lies in the scratch, and the core has finished the frame before it.
+        let blocks = (tx_buffer.cursor().addr() - start.addr()) / size_of::<Block>();
+        // SAFETY: the transmit buffer's cursor lies in the scratch, and the core has finished the frame before it.
         let frame = unsafe { std::slice::from_raw_parts(start, blocks) };
         let stays_open = self.node.world.lock().send(self.station, peer, lane, frame);
-        self.open(window);
+        self.open(tx_buffer);
         if !stays_open {
-            window.close();
+            tx_buffer.close();
         }
     }
 

@@ -191,7 +191,8 @@ impl Node {
     /// [`HOST`] and [`DEVICE`], which pass the same `geometry`. The host waits here for the device.
     ///
     /// `hooks` makes the hooks to test out of the right ones. Some seed fails if they leave out an
-    /// invalidation, a write-back or a doorbell. Their spans have the right offsets and lengths, but not the window's bytes.
+    /// invalidation, a write-back or a doorbell. Their spans have the right offsets and lengths, but not the window's
+    /// bytes.
     pub fn window_endpoint<H: Hooks + 'static>(
         mut self,
         geometry: Geometry,

@@ -7,7 +7,7 @@
 use crate::boundary::{Call, flush_output};
 use crate::observe::{ERR_IN_HANDLER, ERR_NOT_INIT};
 use crate::process::{self, Process};
-use crate::{gate, gex};
+use crate::{api_lock, gex};
 use amring::{Endpoint, Error, Fault};
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::AtomicBool;
@@ -117,7 +117,7 @@ pub fn leave(call: Call, exit: Exit) {
         process.control.abort_after(GRACE.get().copied().unwrap_or_default(), status);
     }
     let was_leaving = BEGUN.swap(true, SeqCst);
-    if !gate::may_enter() {
+    if !api_lock::may_enter() {
         // An active-message handler or a signal handler has interrupted one of the library's calls.
         process.control.exit(status);
     }
@@ -127,7 +127,7 @@ pub fn leave(call: Call, exit: Exit) {
             thread::park();
         }
     }
-    let mut guard = gate::enter(call);
+    let mut guard = api_lock::enter(call);
     let runtime = guard.runtime();
     // Whatever fails here fails again in finalizing, which can tell another rank's exit from its death.
     if exit == Exit::Finalize {
@@ -159,7 +159,7 @@ extern "C" fn returned(status: c_int, _: *mut c_void) {
 extern "C" fn amring_finalize() -> c_int {
     if member().is_none() {
         return ERR_NOT_INIT;
-    } else if !gate::may_enter() {
+    } else if !api_lock::may_enter() {
         return ERR_IN_HANDLER;
     }
     leave(Call::new(c"amring_finalize"), Exit::Finalize);

@@ -3,7 +3,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `boundary`, `callback` | C's pointers and functions as Rust values, and ending the job on misuse |
-//! | `gate` | One caller at a time at the endpoint, and waiting |
+//! | `api_lock` | One caller at a time at the endpoint, and waiting |
 //! | `process`, `exit` | Joining the job, and leaving it |
 //! | `gex` | GASNet-EX |
 //! | `am2` | AM-2 |
@@ -15,10 +15,10 @@
 #![allow(unsafe_code)]
 
 mod am2;
+mod api_lock;
 mod boundary;
 mod callback;
 mod exit;
-mod gate;
 mod gex;
 mod observe;
 mod process;

@@ -1,7 +1,7 @@
 //! `amring.h`: the default endpoint's performance variables and trace.
 
 use crate::boundary::{Array, Call, Out, Text};
-use crate::{gate, gex, process};
+use crate::{api_lock, gex, process};
 use amring::pvar::{
     Binding, Class, Definition, Error, Flags, Handle, Object, Registry, Session, Type, Value, Variable,
 };
@@ -38,9 +38,9 @@ fn code(error: Error) -> c_int {
 fn with(work: impl FnOnce(&mut Endpoint) -> Result<(), Error>) -> c_int {
     match process::started() {
         None => ERR_NOT_INIT,
-        Some(_) if !gate::may_enter() => ERR_IN_HANDLER,
+        Some(_) if !api_lock::may_enter() => ERR_IN_HANDLER,
         Some(_) => {
-            gate::with(Call::new(c"amring.h"), |runtime| work(&mut runtime.job)).map_or_else(code, |()| 0)
+            api_lock::with(Call::new(c"amring.h"), |runtime| work(&mut runtime.job)).map_or_else(code, |()| 0)
         }
     }
 }

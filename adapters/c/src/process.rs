@@ -2,7 +2,7 @@
 
 use crate::boundary::{Call, report};
 use crate::observe::{ERR_BAD_ARG, ERR_STARTED};
-use crate::{am2, exit, gate, gex};
+use crate::{am2, api_lock, exit, gex};
 use amring::launcher::Launch;
 use amring::{Allgather, Control, Job, Limits, Rank, Team};
 use std::ffi::{c_int, c_void};
@@ -20,7 +20,7 @@ pub struct Process {
     pub id: u32,
 }
 
-/// What the gate guards.
+/// What the API lock guards.
 pub struct Runtime {
     pub job: Job,
     /// All ranks again, so that `gasnet_exit` can wait for the others without disturbing their collectives.
@@ -101,7 +101,7 @@ pub fn start<T>(call: Call, threaded: bool, meet: impl FnOnce(&mut Job) -> T) ->
     exit::install_hooks(call, process);
     let met = meet(&mut job);
     call.check(job.join());
-    gate::open(Runtime { job, leavers, events, barrier, am2: am2::Objects::default() }, threaded);
+    api_lock::open(Runtime { job, leavers, events, barrier, am2: am2::Objects::default() }, threaded);
     met
 }
 

@@ -136,24 +136,24 @@ impl<W: Wire, C: FnMut() -> u64 + Send> Link<W, C> {
     }
 }
 
-// SAFETY: every window and batch is the connection's or the loopback's, whose memory lasts as long as they.
+// SAFETY: every transmit buffer and batch is the connection's or the loopback's, whose memory lasts as long as they.
 unsafe impl<W: Wire, C: FnMut() -> u64 + Send> Channel for Link<W, C> {
     fn capabilities(&self, _peer: Peer) -> Capabilities {
         let payload_bytes_max = self.config.reliable.payload_bytes_max;
         Capabilities { name: "wire", payload_bytes_max, features: Features::empty() }
     }
 
-    fn reserve(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut TxBuffer) -> bool {
+    fn reserve(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, tx_buffer: &mut TxBuffer) -> bool {
         if peer == self.other() {
-            self.connection.reserve(lane, payload_bytes, window)
+            self.connection.reserve(lane, payload_bytes, tx_buffer)
         } else {
-            self.loopback.reserve(peer, lane, payload_bytes, window)
+            self.loopback.reserve(peer, lane, payload_bytes, tx_buffer)
         }
     }
 
-    /// The loopback's windows never ask for this.
-    fn kick(&mut self, _peer: Peer, lane: Lane, window: &mut TxBuffer) {
-        self.connection.publish(lane, window.cursor());
+    /// The loopback's transmit buffers never ask for this.
+    fn kick(&mut self, _peer: Peer, lane: Lane, tx_buffer: &mut TxBuffer) {
+        self.connection.publish(lane, tx_buffer.cursor());
         self.pump();
     }
 

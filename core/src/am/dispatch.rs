@@ -39,7 +39,7 @@ impl Endpoint {
         self.enter(|endpoint| {
             let mut work = 0;
             while work < budget {
-                work += match endpoint.shared.link.transport.receive() {
+                work += match endpoint.shared.peer_table.transport.receive() {
                     // The rest of a round that was cut short says nothing of the lanes before it.
                     None if core::mem::take(&mut endpoint.mid_round) && work == 0 => 0,
                     None => break,
@@ -69,7 +69,7 @@ impl Endpoint {
         let RxBatch { peer, lane, .. } = *batch;
         let mut delivery = Delivery { peer, lane, frame: Frame::EMPTY, extent: None, tag: Tag::ALL };
         let (mut rest, mut pooled, mut is_malformed) = (batch.frames, 0, false);
-        let budget = if self.shared.link.receiving(peer, lane) { budget } else { 0 };
+        let budget = if self.shared.peer_table.receiving(peer, lane) { budget } else { 0 };
         let mut left = budget;
         while left > 0 {
             let Ok(after) = batch.read(rest, &mut delivery.frame, &mut pooled) else {
@@ -92,13 +92,13 @@ impl Endpoint {
             }
         }
         if lane == Lane::Request && left < budget {
-            let is_stream = left > 0 && self.shared.link.is_assured(peer);
+            let is_stream = left > 0 && self.shared.peer_table.is_assured(peer);
             self.unanswered_batches = if is_stream { self.unanswered_batches.saturating_add(1) } else { 0 };
             // Now, while the peer is busy with the reply, and not when its next request is waiting.
-            self.shared.link.can_reply(peer);
+            self.shared.peer_table.can_reply(peer);
         }
         self.shared
-            .link
+            .peer_table
             .transport
             .release(batch, Consumed { bytes: batch.frames.len() - rest.len(), pooled });
         budget - left + if is_malformed { self.cut_off(peer) } else { 0 }
@@ -110,7 +110,7 @@ impl Endpoint {
     fn deliver_run(&mut self, last: &Delivery<'_>, mut rest: Span, mut left: usize) -> (Span, usize) {
         let delivery = &mut Delivery { ..*last };
         let (header, may_reply) = (delivery.frame.header, delivery.lane == Lane::Request);
-        let is_plain = header.payload_bytes() == 0 && self.gate.open_types > 0;
+        let is_plain = header.payload_bytes() == 0 && self.tag_filter.open_types > 0;
         let slot = self.handlers.open_mut().get_mut(usize::from(header.handler()));
         let Some(Some(handler)) = slot else { return (rest, left) };
         if !is_plain || !handler.takes.admits(header.argument_type()) {
@@ -119,10 +119,10 @@ impl Endpoint {
         let (handler, mut verdict) = (&mut *handler.call, Verdict::Handled);
         while verdict == Verdict::Handled
             && left > 0
-            && (!may_reply || self.shared.link.is_assured(delivery.peer))
+            && (!may_reply || self.shared.peer_table.is_assured(delivery.peer))
             && let Some(after) = read_repeat(rest, &mut delivery.frame)
         {
-            self.shared.link.delivering_short();
+            self.shared.peer_table.delivering_short();
             (verdict, rest, left) = (handler(&mut self.shared, delivery), after, left - 1);
         }
         if verdict != Verdict::Handled {
@@ -134,8 +134,8 @@ impl Endpoint {
 
     #[cold]
     fn cut_off(&mut self, peer: Peer) -> usize {
-        self.shared.link.observer.word(Count::bad_frames).add(1);
-        self.shared.link.transport.disconnect(peer);
+        self.shared.peer_table.observer.word(Count::bad_frames).add(1);
+        self.shared.peer_table.transport.disconnect(peer);
         self.lose(peer, true);
         1
     }
@@ -143,13 +143,13 @@ impl Endpoint {
     #[inline(always)]
     fn handle(&mut self, delivery: &Delivery<'_>) -> Result<(), Stop> {
         let code = delivery.frame.header.untagged_code();
-        if delivery.lane == Lane::Request && !self.shared.link.can_reply(delivery.peer) {
+        if delivery.lane == Lane::Request && !self.shared.peer_table.can_reply(delivery.peer) {
             return Err(Stop::Later);
         }
-        if code.wrapping_sub(Type::Short as u8) < self.gate.open_types {
+        if code.wrapping_sub(Type::Short as u8) < self.tag_filter.open_types {
             self.deliver(delivery)
         } else if (Type::Exchange as u8..=Type::Bulk as u8).contains(&code) && delivery.lane == Lane::Reply {
-            self.shared.link.received(delivery.peer, &delivery.frame);
+            self.shared.peer_table.received(delivery.peer, &delivery.frame);
             Ok((self.teams.service.ok_or(Malformed)?.frame)(self, delivery.peer, &delivery.frame)?)
         } else {
             self.handle_other(delivery)
@@ -161,7 +161,7 @@ impl Endpoint {
         let header = delivery.frame.header;
         let verdict = match self.handlers.open_mut().get_mut(usize::from(header.handler())) {
             Some(Some(handler)) if handler.takes.admits(header.argument_type()) => {
-                self.shared.link.delivering(delivery);
+                self.shared.peer_table.delivering(delivery);
                 (handler.call)(&mut self.shared, delivery)
             }
             _ => self.deliver_traced(delivery),
@@ -176,7 +176,9 @@ impl Endpoint {
         match verdict {
             Verdict::Handled => {}
             Verdict::Failed => self.report(&Fault::HandlerFailed { handler, error: self.shared.failure }),
-            Verdict::Refused(Cause::NoHandler) if self.patient && is_request => return Err(Stop::Later),
+            Verdict::Refused(Cause::NoHandler) if self.defers_unregistered && is_request => {
+                return Err(Stop::Later);
+            }
             Verdict::Refused(cause) => {
                 self.count_setback();
                 let frame_type = header.type_code();
@@ -188,11 +190,11 @@ impl Endpoint {
                     && cause == Cause::WrongType
                     && let Some(registered) = &self.handlers[usize::from(handler)]
                 {
-                    name = Span::of(registered.takes.name_to_send(self.shared.link.payload_bytes_max));
+                    name = Span::of(registered.takes.name_to_send(self.shared.peer_table.payload_bytes_max));
                     head.argument_type = header.argument_type();
                 }
-                let sent = self.shared.link.send(delivery.peer, Lane::Reply, head, name);
-                self.shared.link.refused(delivery, cause, sent.is_err());
+                let sent = self.shared.peer_table.send(delivery.peer, Lane::Reply, head, name);
+                self.shared.peer_table.refused(delivery, cause, sent.is_err());
             }
         }
         Ok(())
@@ -202,7 +204,7 @@ impl Endpoint {
     fn handle_other(&mut self, delivery: &Delivery<'_>) -> Result<(), Stop> {
         let Delivery { peer, lane, mut frame, .. } = *delivery;
         if self.shared.begin_frame(peer, lane) {
-            self.shared.link.received(peer, &frame);
+            self.shared.peer_table.received(peer, &frame);
         }
         match (frame.header.frame_type()?, lane) {
             (Type::Short | Type::Medium, _) => {
@@ -233,7 +235,7 @@ impl Endpoint {
             (Type::Returned, Lane::Reply) => {
                 let refusal: Refusal = frame.take()?;
                 self.count_setback();
-                let (to, handler) = (self.shared.link.name(peer), frame.header.handler());
+                let (to, handler) = (self.shared.peer_table.name(peer), frame.header.handler());
                 self.report(&match Cause::from_wire(refusal.cause).ok_or(Malformed)? {
                     Cause::WrongType if cfg!(not(target_os = "none")) => {
                         let sent = self.name_of_type(frame.header.argument_type());
@@ -279,22 +281,22 @@ impl Endpoint {
     /// Ends everything that depends on `peer`.
     #[cold]
     fn lose(&mut self, peer: Peer, is_cut_off: bool) {
-        self.shared.link.abandon();
+        self.shared.peer_table.abandon();
         let is_rank = peer.0 < self.size();
-        let Ok(state) = self.shared.link.live(peer) else { return };
+        let Ok(state) = self.shared.peer_table.live(peer) else { return };
         (state.lost, state.loss_is_news) = (true, is_rank);
         state.close();
-        state.windows[Lane::Reply as usize].close();
+        state.tx_buffers[Lane::Reply as usize].close();
         self.news += u32::from(is_rank);
         self.count_setback();
         if let Some(service) = self.transfers.service {
             (service.event)(self, &Event::Lost(peer));
         }
-        let rank = self.shared.link.rank(peer);
+        let rank = self.shared.peer_table.rank(peer);
         if let Some(service) = self.teams.service.filter(|_| is_rank) {
             (service.lost)(self, rank);
         }
-        match self.shared.link.loss(peer) {
+        match self.shared.peer_table.loss(peer) {
             _ if is_cut_off => self.report(&Fault::BadFrame(rank)),
             Error::Freed(name) => self.report(&Fault::Freed(name)),
             _ if is_rank => self.report(&Fault::PeerLost(rank)),
@@ -302,7 +304,7 @@ impl Endpoint {
             _ => {}
         }
         #[cfg(not(target_os = "none"))]
-        self.shared.link.recycle_if_idle(peer);
+        self.shared.peer_table.recycle_if_idle(peer);
     }
 
     fn count_setback(&mut self) {

@@ -34,7 +34,7 @@ impl Shared {
             Some(bytes) => envelope.with_head(
                 bytes.len(),
                 #[inline(always)]
-                |head| self.link.post(peer, lane, head, bytes),
+                |head| self.peer_table.post(peer, lane, head, bytes),
             ),
             None => false,
         };
@@ -56,11 +56,11 @@ impl Shared {
             Origin::Range(range) => self.regions.local(range, range.len()).ok(),
             _ => payload.span(),
         };
-        let Some(source) = source.filter(|source| source.len() <= self.link.payload_bytes_max) else {
+        let Some(source) = source.filter(|source| source.len() <= self.peer_table.payload_bytes_max) else {
             return false;
         };
-        let state = self.link.peers.open().get(peer.index());
-        let state = state.filter(|state| state.windows[Lane::Request as usize].fits(0));
+        let state = self.peer_table.peers.open().get(peer.index());
+        let state = state.filter(|state| state.tx_buffers[Lane::Request as usize].fits(0));
         let Some(memory) = state.and_then(|state| state.direct.get(envelope.offset, source.len() as u64))
         else {
             return false;
@@ -69,7 +69,7 @@ impl Shared {
         envelope.with_head(
             source.len(),
             #[inline(always)]
-            |head| self.link.post(peer, Lane::Request, head, Span::EMPTY),
+            |head| self.peer_table.post(peer, Lane::Request, head, Span::EMPTY),
         )
     }
 
@@ -84,11 +84,11 @@ impl Shared {
         let Message { envelope, payload } = message;
         envelope.check()?;
         self.regions.resolve_source(payload)?;
-        at_most(payload.len(), self.link.payload_bytes_max)?;
+        at_most(payload.len(), self.peer_table.payload_bytes_max)?;
         envelope.with_head(payload.len(), |head| match payload.span() {
             // Firmware saves the stack and the code of this shorter way.
-            Some(bytes) if cfg!(not(target_os = "none")) => self.link.send(peer, lane, head, bytes),
-            _ => self.link.send_with(peer, lane, head, payload.len(), |buffer| payload.read(0, buffer)),
+            Some(bytes) if cfg!(not(target_os = "none")) => self.peer_table.send(peer, lane, head, bytes),
+            _ => self.peer_table.send_with(peer, lane, head, payload.len(), |buffer| payload.read(0, buffer)),
         })
     }
 }
@@ -139,7 +139,7 @@ impl Endpoint {
     /// Nothing overtakes a peer's pending queue.
     #[inline]
     fn check_turn(&mut self, peer: Peer) -> Result<(), Error> {
-        if self.shared.link.live(peer)?.queue.is_empty() { Ok(()) } else { Err(Error::Full) }
+        if self.shared.peer_table.live(peer)?.queue.is_empty() { Ok(()) } else { Err(Error::Full) }
     }
 
     /// Lends `len` bytes of the transport's buffer, up to the Medium limit, to build a request's payload
@@ -151,13 +151,13 @@ impl Endpoint {
         if let Err(Error::Full) = slot {
             slot = self.await_draft(peer, len);
         }
-        Ok(Draft { link: &mut self.shared.link, slot: slot?, tag })
+        Ok(Draft { peer_table: &mut self.shared.peer_table, slot: slot?, tag })
     }
 
     #[inline(always)]
     fn reserve_draft(&mut self, peer: Peer, len: usize) -> Result<Slot, Error> {
         self.check_turn(peer)?;
-        Draft::reserve(&mut self.shared.link, peer, Lane::Request, len)
+        Draft::reserve(&mut self.shared.peer_table, peer, Lane::Request, len)
     }
 
     #[cold]
@@ -169,34 +169,34 @@ impl Endpoint {
     pub fn try_prepare(&mut self, to: impl Destination, len: usize) -> Result<Draft<'_>, Error> {
         let (peer, tag) = to.route(self)?;
         self.check_turn(peer)?;
-        Draft::new(&mut self.shared.link, peer, Lane::Request, tag, len)
+        Draft::new(&mut self.shared.peer_table, peer, Lane::Request, tag, len)
     }
 }
 
 /// A message being built in the transport's buffer. Dropping it sends nothing.
 #[must_use = "a draft does nothing until it is sent"]
 pub struct Draft<'a> {
-    link: &'a mut PeerTable,
+    peer_table: &'a mut PeerTable,
     slot: Slot,
     tag: Tag,
 }
 
 impl<'a> Draft<'a> {
     pub(crate) fn new(
-        link: &'a mut PeerTable,
+        peer_table: &'a mut PeerTable,
         peer: Peer,
         lane: Lane,
         tag: Tag,
         len: usize,
     ) -> Result<Self, Error> {
-        Ok(Self { slot: Self::reserve(link, peer, lane, len)?, link, tag })
+        Ok(Self { slot: Self::reserve(peer_table, peer, lane, len)?, peer_table, tag })
     }
 
     #[inline(always)]
-    fn reserve(link: &mut PeerTable, peer: Peer, lane: Lane, len: usize) -> Result<Slot, Error> {
-        at_most(len, link.payload_bytes_max)?;
-        let slot = link.reserve(peer, lane, WORDS_MAX, len)?;
-        link.hold(slot);
+    fn reserve(peer_table: &mut PeerTable, peer: Peer, lane: Lane, len: usize) -> Result<Slot, Error> {
+        at_most(len, peer_table.payload_bytes_max)?;
+        let slot = peer_table.reserve(peer, lane, WORDS_MAX, len)?;
+        peer_table.hold(slot);
         Ok(slot)
     }
 
@@ -234,7 +234,7 @@ impl<'a> Draft<'a> {
         envelope.check()?;
         at_most(len, self.payload().len())?;
         Envelope { tag: self.tag, ..envelope }
-            .with_head(len, |head| self.link.publish(&mut self.slot, head, len));
+            .with_head(len, |head| self.peer_table.publish(&mut self.slot, head, len));
         Ok(())
     }
 }
@@ -242,6 +242,6 @@ impl<'a> Draft<'a> {
 impl Drop for Draft<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.link.abandon();
+        self.peer_table.abandon();
     }
 }

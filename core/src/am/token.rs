@@ -37,7 +37,7 @@ impl<'a> Token<'a> {
     /// The endpoint that sent it.
     #[inline]
     pub fn sender(&self) -> Name {
-        self.shared.link.name(self.delivery.peer)
+        self.shared.peer_table.name(self.delivery.peer)
     }
 
     /// The endpoint that is handling it.
@@ -154,7 +154,7 @@ impl<'a> Request<'a> {
     pub fn prepare(self, len: usize) -> Result<Draft<'a>, Error> {
         let (shared, peer) = (self.0.shared, self.0.delivery.peer);
         let tag = shared.reply_tag(peer);
-        Draft::new(&mut shared.link, peer, Lane::Reply, tag, len)
+        Draft::new(&mut shared.peer_table, peer, Lane::Reply, tag, len)
     }
 }
 

@@ -7,7 +7,7 @@ use crate::{Counter, Endpoint, Error, Operator, Range};
 impl Endpoint {
     /// The barrier that ends start-up. A request whose handler is not yet registered waits in its lane.
     pub fn join(&mut self) -> Result<(), Error> {
-        self.patiently(Self::barrier)
+        self.deferring_unregistered(Self::barrier)
     }
 
     /// Completes all of this rank's operations, and serves its peers until every rank has done the same.
@@ -61,10 +61,10 @@ impl Endpoint {
         if failed != 0 && result.is_ok() { Err(Error::Invalid(elsewhere)) } else { result }
     }
 
-    fn patiently<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
-        self.patient = true;
+    fn deferring_unregistered<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.defers_unregistered = true;
         let result = work(self);
-        self.patient = false;
+        self.defers_unregistered = false;
         result
     }
 
@@ -76,7 +76,8 @@ impl Endpoint {
     pub fn attach(&mut self, bytes: usize) -> Result<Range, Error> {
         self.teams.get(Team::WORLD)?;
         let created = self.create_segment(bytes);
-        let attached = self.patiently(|endpoint| endpoint.share_segment_lengths(bytes as u64, created));
+        let attached =
+            self.deferring_unregistered(|endpoint| endpoint.share_segment_lengths(bytes as u64, created));
         if created.is_ok() && attached.is_err() {
             self.destroy_segment();
         }

@@ -1,21 +1,21 @@
 //! Teams and their collectives.
 //!
-//! A team runs its collectives one after another. Each has an `opening`, which checks that all members started
-//! the same one and carries small values itself: an `exchange` of frames over a shallow tree, or a `meeting` in
-//! shared memory. Larger data then moves in `bulk`, by the `schedule` of its kind, and only to a member that has
-//! said that it is ready. So a frame always has a place to go, and collectives travel on the lane that always drains.
+//! A team runs its collectives one after another. Each has an `eager` phase, which checks that all members started
+//! the same one and carries small values itself, as frames over a shallow `tree` or in `shared_memory`. Larger data
+//! then moves by `rendezvous`: it follows the `schedule` of its kind, and goes only to a member that has said that it
+//! is ready. So a frame always has a place to go, and collectives travel on the lane that always drains.
 
-mod bulk;
+mod eager;
 mod elements;
-mod exchange;
 mod job;
-mod meeting;
-mod opening;
 mod reduction;
+mod rendezvous;
 mod run;
 mod schedule;
+mod shared_memory;
 mod task;
 mod team;
+mod tree;
 
 pub use elements::{Elements, Untyped};
 pub use reduction::Reduction;

@@ -1,6 +1,6 @@
 //! Starting collectives, and moving each team's first one along.
 
-use super::opening::Way;
+use super::eager::Way;
 use super::task::Task;
 use super::team::{Address, TeamState};
 use super::{Collective, Team};
@@ -17,32 +17,32 @@ type Held = (Counter, [Pin; 2]);
 impl TeamState {
     /// Moves the first queued task along, counting what moved in `work`. True once it has succeeded.
     #[inline(always)]
-    fn advance(&mut self, link: &mut PeerTable, work: &mut usize) -> Result<bool, Error> {
+    fn advance(&mut self, peer_table: &mut PeerTable, work: &mut usize) -> Result<bool, Error> {
         let Some(task) = &self.tasks[self.first] else { return Ok(false) };
-        if !self.in_bulk {
-            let opened = self.opening.advance(link, &self.members, task, self.lost)?;
-            if !(opened && task.in_bulk) {
+        if !self.in_rendezvous {
+            let opened = self.eager.advance(peer_table, &self.members, task, self.lost)?;
+            if !(opened && task.in_rendezvous) {
                 return Ok(opened);
             }
-            self.in_bulk = true;
+            self.in_rendezvous = true;
         }
         match self.lost {
             Some(rank) => Err(Error::PeerLost(rank)),
-            None => self.bulk.advance(link, &self.members, task, work),
+            None => self.rendezvous.advance(peer_table, &self.members, task, work),
         }
     }
 
     #[inline(never)]
-    fn take_bulk(&mut self, peer: Peer, member: u32, frame: &Frame<'_>) -> Result<(), Malformed> {
+    fn take_rendezvous(&mut self, peer: Peer, member: u32, frame: &Frame<'_>) -> Result<(), Malformed> {
         if member >= self.place.size || self.members.address(member).0 != peer {
             return Err(Malformed);
         }
         if frame.header.type_code() == Type::Ready as u8 {
-            self.bulk.take_ready(member);
+            self.rendezvous.take_ready(member);
             return Ok(());
         }
-        let task = self.tasks[self.first].as_ref().filter(|_| self.in_bulk).ok_or(Malformed)?;
-        self.bulk.take_data(member, task, frame.payload)
+        let task = self.tasks[self.first].as_ref().filter(|_| self.in_rendezvous).ok_or(Malformed)?;
+        self.rendezvous.take_data(member, task, frame.payload)
     }
 
     #[inline]
@@ -57,7 +57,7 @@ impl TeamState {
         let held = self.tasks[self.first].as_ref().map(|task| (task.done, task.pins))?;
         self.tasks[self.first] = None;
         self.first = (self.first + 1) & (self.tasks.len() - 1);
-        (self.in_flight, self.in_bulk) = (self.in_flight - 1, false);
+        (self.in_flight, self.in_rendezvous) = (self.in_flight - 1, false);
         Some(held)
     }
 }
@@ -94,7 +94,7 @@ impl Endpoint {
     /// A small collective on an idle team needs neither the queue nor a counter.
     #[inline(always)]
     fn run_task(&mut self, team: Team, task: &Task) -> Result<(), Error> {
-        if task.in_bulk || self.teams.get(team)?.in_flight > 0 {
+        if task.in_rendezvous || self.teams.get(team)?.in_flight > 0 {
             return self.retry(|endpoint| endpoint.enqueue(team, task)).and_then(|_| self.wait(Counter::OWN));
         }
         self.block(
@@ -113,7 +113,7 @@ impl Endpoint {
     #[inline(always)]
     fn open(&mut self, slot: u16, task: &Task) -> Result<bool, Error> {
         let Some(state) = self.teams.table[usize::from(slot)].as_deref_mut() else { unreachable!() };
-        state.opening.advance(&mut self.shared.link, &state.members, task, state.lost)
+        state.eager.advance(&mut self.shared.peer_table, &state.members, task, state.lost)
     }
 
     /// As [`run`](Self::run), but never blocks: `done` counts the collective, and polls move it along.
@@ -135,10 +135,10 @@ impl Endpoint {
 
     #[inline(always)]
     fn task(&mut self, team: Team, collective: &mut Collective<'_>, done: Counter) -> Result<Task, Error> {
-        let piece_bytes = self.shared.link.payload_bytes_max.min(self.teams.config.scratch_bytes);
+        let piece_bytes = self.shared.peer_table.payload_bytes_max.min(self.teams.config.scratch_bytes);
         let state = self.teams.get(team)?;
         let task = collective.task(&self.shared.regions, state.place, piece_bytes, done)?;
-        Ok(Task { in_bulk: !state.opening.carries(&task), ..task })
+        Ok(Task { in_rendezvous: !state.eager.carries(&task), ..task })
     }
 
     /// Queues a task, and goes as far with it as the frames that have arrived allow.
@@ -164,8 +164,8 @@ impl Endpoint {
     #[inline(always)]
     fn advance_team(&mut self, slot: u16, work: &mut usize) -> Option<(Held, Result<(), Error>)> {
         let state = self.teams.table[usize::from(slot)].as_deref_mut()?;
-        match state.advance(&mut self.shared.link, work) {
-            Ok(false) if state.in_flight == 0 || state.in_bulk || !state.opening.is_polled() => None,
+        match state.advance(&mut self.shared.peer_table, work) {
+            Ok(false) if state.in_flight == 0 || state.in_rendezvous || !state.eager.is_polled() => None,
             Ok(false) | Err(Error::Full) => {
                 state.wake(&mut self.teams.runnable, slot);
                 None
@@ -198,10 +198,10 @@ impl Endpoint {
             return Ok(());
         }
         if frame.header.type_code() == Type::Exchange as u8 {
-            let Way::Exchange(exchange) = &mut state.opening.way else { return Err(Malformed) };
-            exchange.receive(slot, word, frame.payload)?;
+            let Way::Tree(tree) = &mut state.eager.way else { return Err(Malformed) };
+            tree.receive(slot, word, frame.payload)?;
         } else {
-            state.take_bulk(peer, word, frame)?;
+            state.take_rendezvous(peer, word, frame)?;
         }
         if state.in_flight > 0 {
             state.wake(&mut self.teams.runnable, team);

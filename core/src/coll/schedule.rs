@@ -1,4 +1,4 @@
-//! Who sends what to whom in each step of a collective's bulk. Between any two members, the nth leg that
+//! Who sends what to whom in each step of a collective's rendezvous phase. Between any two members, the nth leg that
 //! one sends is the nth that the other receives; empty legs are left out on both sides.
 //!
 //! | Collective | Algorithm | Steps |

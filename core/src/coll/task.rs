@@ -215,8 +215,8 @@ pub(super) struct Task {
     pub input: Span,
     pub output: Span,
     pub pins: [Pin; 2],
-    /// Whether the data moves after the opening, or else in it.
-    pub in_bulk: bool,
+    /// Whether the data moves by rendezvous, or else in the eager phase.
+    pub in_rendezvous: bool,
     pub done: Counter,
 }
 
@@ -230,7 +230,7 @@ impl Task {
         input: Span::EMPTY,
         output: Span::EMPTY,
         pins: [Pin::NONE; 2],
-        in_bulk: false,
+        in_rendezvous: false,
         done: Counter::OWN,
     };
 
@@ -244,9 +244,9 @@ impl Task {
         signature == self.signature && signature != 0
     }
 
-    /// Whether the input of `member` goes into the opening.
+    /// Whether the input of `member` goes into the eager phase.
     #[inline]
     pub fn contributes(&self, member: u32) -> bool {
-        !self.in_bulk && (self.form != Form::Broadcast || self.root == member)
+        !self.in_rendezvous && (self.form != Form::Broadcast || self.root == member)
     }
 }

@@ -1,11 +1,11 @@
 //! Teams: who is in them, and making and ending them.
 
-use super::bulk::Bulk;
-use super::exchange::Exchange;
-use super::meeting::Meeting;
-use super::opening::{Opening, Way};
+use super::eager::{EagerPhase, Way};
+use super::rendezvous::Rendezvous;
 use super::schedule::SCRATCH_BYTES_MIN;
+use super::shared_memory::SharedMemory;
 use super::task::{Place, Task};
+use super::tree::Tree;
 use super::{Collective, CollectiveConfig, Service};
 use crate::base::error::at_most;
 use crate::base::storage::Owned;
@@ -32,9 +32,9 @@ impl Team {
 pub(super) struct Address {
     /// The team's slot at the receiver.
     pub team: u16,
-    /// Where an exchange's share goes.
+    /// Where a share goes in the tree.
     pub slot: u16,
-    /// An exchange's signature; otherwise the sender's number in the team.
+    /// In the tree, the collective's signature; otherwise the sender's number in the team.
     pub word: u32,
 }
 
@@ -76,10 +76,10 @@ pub(super) struct TeamState {
     pub tasks: Owned<[Option<Task>]>,
     pub first: usize,
     pub in_flight: usize,
-    pub opening: Opening,
-    pub bulk: Bulk,
-    /// Whether the first task is past its opening.
-    pub in_bulk: bool,
+    pub eager: EagerPhase,
+    pub rendezvous: Rendezvous,
+    /// Whether the first task is past its eager phase.
+    pub in_rendezvous: bool,
     pub runnable: bool,
     /// A member that is lost, after which no collective can end.
     pub lost: Option<Rank>,
@@ -97,13 +97,13 @@ impl TeamState {
         let team = Self {
             generation,
             place,
-            opening: Opening { way, barrier_name: None },
+            eager: EagerPhase { way, barrier_name: None },
             members,
             tasks: storage.table(config.in_flight_max.next_power_of_two(), |_| None)?,
             first: 0,
             in_flight: 0,
-            bulk: Bulk::new(storage, place, config.scratch_bytes)?,
-            in_bulk: false,
+            rendezvous: Rendezvous::new(storage, place, config.scratch_bytes)?,
+            in_rendezvous: false,
             runnable: false,
             lost: None,
         };
@@ -154,7 +154,7 @@ impl Teams {
 
     pub fn awaited(&self) -> Option<Awaited> {
         self.table.iter().flatten().filter(|team| team.lost.is_none()).find_map(|team| {
-            let member = if team.in_bulk { team.bulk.awaited() } else { team.opening.awaited() };
+            let member = if team.in_rendezvous { team.rendezvous.awaited() } else { team.eager.awaited() };
             let member = member.or((team.in_flight > 0).then_some(team.place.me))?;
             Some(Awaited::Collective(team.members.rank(member)))
         })
@@ -185,10 +185,10 @@ impl Endpoint {
             CollectiveConfig { scratch_bytes: config.scratch_bytes.max(SCRATCH_BYTES_MIN), ..*config };
         let mut table = self.storage.table(config.teams_max.max(1), |_| None)?;
         let place = Place { me: self.rank().0, size: self.size() };
-        let (members, link) = (Members::default(), &mut self.shared.link);
-        let way = match Meeting::new(link, place) {
-            Some(meeting) => Way::Meeting(meeting),
-            None => Way::Exchange(Exchange::new(&mut self.storage, link, place, &members)?),
+        let (members, peer_table) = (Members::default(), &mut self.shared.peer_table);
+        let way = match SharedMemory::new(peer_table, place) {
+            Some(shared_memory) => Way::SharedMemory(shared_memory),
+            None => Way::Tree(Tree::new(&mut self.storage, peer_table, place, &members)?),
         };
         table[0] = Some(TeamState::new(&mut self.storage, &config, 0, place, members, way)?);
         let runnable = Worklist::new(&mut self.storage, table.len())?;
@@ -248,7 +248,7 @@ impl Endpoint {
         self.teams.created += 1;
         let (place, generation) = (Place { me: me as u32, size: chosen.len() as u32 }, self.teams.created);
         let members = Members(members);
-        let way = Way::Exchange(Exchange::new(&mut self.storage, &self.shared.link, place, &members)?);
+        let way = Way::Tree(Tree::new(&mut self.storage, &self.shared.peer_table, place, &members)?);
         let state = TeamState::new(&mut self.storage, &self.teams.config, generation, place, members, way)?;
         self.teams.table[usize::from(slot)] = Some(state);
         Ok(Team { slot, generation })
@@ -290,6 +290,6 @@ impl Endpoint {
 
     /// The name of the team's last barrier that succeeded, unless no member gave one.
     pub fn barrier_name(&mut self, team: Team) -> Result<Option<u32>, Error> {
-        Ok(self.teams.get(team)?.opening.barrier_name)
+        Ok(self.teams.get(team)?.eager.barrier_name)
     }
 }

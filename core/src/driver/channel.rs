@@ -39,7 +39,8 @@ pub enum Event {
     Lost(Peer),
     /// The [zero-copy](super::Local::ZeroCopy) source of a put has been read. A driver may leave this out.
     SourceRead(Ticket),
-    /// A transfer has ended. For [`Local::Bounce`](super::Local::Bounce) the span holds the data, until the next `receive`.
+    /// A transfer has ended. For [`Local::Bounce`](super::Local::Bounce) the span holds the data, until the next
+    /// `receive`.
     Finished(Ticket, Result<Span, Error>),
 }
 

@@ -46,11 +46,11 @@ unsafe impl Channel for Loopback {
         Self::describe(self.payload_bytes_max)
     }
 
-    fn reserve(&mut self, _peer: Peer, lane: Lane, payload_bytes: usize, window: &mut TxBuffer) -> bool {
-        self.lanes[lane as usize].0.reserve(window, frame_bytes_max(payload_bytes))
+    fn reserve(&mut self, _peer: Peer, lane: Lane, payload_bytes: usize, tx_buffer: &mut TxBuffer) -> bool {
+        self.lanes[lane as usize].0.reserve(tx_buffer, frame_bytes_max(payload_bytes))
     }
 
-    fn kick(&mut self, _peer: Peer, _lane: Lane, _window: &mut TxBuffer) {}
+    fn kick(&mut self, _peer: Peer, _lane: Lane, _tx_buffer: &mut TxBuffer) {}
 
     fn receive(&mut self) -> Option<Event> {
         while let Some(&lane) = Lane::BOTH.get(self.next_lane) {

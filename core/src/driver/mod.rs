@@ -2,7 +2,7 @@
 //!
 //! Every driver is a [`Channel`], which carries frames; firmware needs no more. A driver that moves the data of puts
 //! and gets itself is also an [`Rma`], and one that maps its peers' memory a [`SharedMap`]. A [`Platform`] tells the
-//! time, sleeps and ends the job. `docs/architecture.md` has a whole driver.
+//! time, sleeps and ends the job. The source of [`Loopback`] is a whole driver to start from.
 
 mod channel;
 mod guarded;

@@ -42,7 +42,8 @@ pub struct Transfer {
 /// A driver's answer to a [`Transfer`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Posted {
-    /// It will end in one [`Event::Finished`](super::Event::Finished), or in the peer's [`Event::Lost`](super::Event::Lost).
+    /// It will end in one [`Event::Finished`](super::Event::Finished), or in the peer's
+    /// [`Event::Lost`](super::Event::Lost).
     Started,
     /// Offer it again later.
     Full,

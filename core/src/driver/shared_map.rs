@@ -33,7 +33,7 @@ pub unsafe trait SharedMap {
 
     /// `bytes` of zeroed memory, on a page, that every rank of the job maps, for the world's collectives. It is
     /// [`Mapping::Unmapped`] on all ranks or on none.
-    fn meeting_place(&mut self, bytes: usize) -> Mapping;
+    fn collective_area(&mut self, bytes: usize) -> Mapping;
 
     /// Wakes `peer`, if it is armed, so that it sees what this rank has stored in that area. Both have
     /// mapped it, and one of them is rank 0.

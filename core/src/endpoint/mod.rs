@@ -13,7 +13,7 @@ use crate::driver::{Channel, Guarded, Platform};
 use crate::memory::gpu::Opened;
 use crate::memory::region::Regions;
 use crate::peer::PeerTable;
-use crate::peer::translation::{Gate, Translations};
+use crate::peer::translation::{TagFilter, Translations};
 use crate::rma::Transfers;
 use crate::rma::counter::Counters;
 use crate::{ARGUMENTS_MAX, Capabilities, Destination, Error, Name, Rank, Storage, Tag};
@@ -69,7 +69,7 @@ pub struct Limits {
 /// The parts of an endpoint that a running handler reaches through its token.
 pub(crate) struct Shared {
     // First, so that the driver stops before any memory that it was lent is freed.
-    pub link: PeerTable,
+    pub peer_table: PeerTable,
     pub platform: Owned<dyn Platform>,
     // Before the regions, so that no copy outlasts one.
     pub devices: Opened,
@@ -103,9 +103,9 @@ pub struct Endpoint {
     /// Losses that `wait_until` has yet to report.
     pub(crate) news: u32,
     pub(crate) setbacks: u32,
-    pub(crate) gate: Gate,
+    pub(crate) tag_filter: TagFilter,
     /// Inside start-up or attach, where a request waits for its handler to be registered.
-    pub(crate) patient: bool,
+    pub(crate) defers_unregistered: bool,
     /// The last poll spent its budget before the driver's round had ended.
     pub(crate) mid_round: bool,
     /// Set while the user's code may be running inside a call, and so left set by a panic.
@@ -124,7 +124,7 @@ impl Endpoint {
     ) -> Result<Self, Error> {
         let (transport, platform) = (storage.own(transport.into().0)?, storage.own(platform)?);
         let mut endpoint = Self::blank(storage, config, unsize!(transport), unsize!(platform));
-        endpoint.furnish(config).map(|()| endpoint)
+        endpoint.init(config).map(|()| endpoint)
     }
 
     /// As [`new`](Self::new), for firmware: the endpoint lies in `storage` and not on the stack. It is never
@@ -139,7 +139,7 @@ impl Endpoint {
         let (transport, platform) = (storage.own(transport.into().0)?, storage.own(platform)?);
         let place = storage.reserve()?;
         let endpoint = place.write(Self::blank(storage, config, unsize!(transport), unsize!(platform)));
-        endpoint.furnish(config).map(|()| endpoint)
+        endpoint.init(config).map(|()| endpoint)
     }
 
     /// An endpoint with no tables yet. It cannot fail, so it is built in place.
@@ -156,7 +156,7 @@ impl Endpoint {
             counters: Counters::default(),
             states: Owned::default(),
             shared: Shared {
-                link: PeerTable::blank(transport),
+                peer_table: PeerTable::blank(transport),
                 platform,
                 devices: Opened::default(),
                 regions: Regions::blank(Name { rank: config.rank, endpoint: config.endpoint }),
@@ -172,15 +172,15 @@ impl Endpoint {
             unanswered_batches: 0,
             news: 0,
             setbacks: 0,
-            gate: Gate::new(Tag::ALL, false),
-            patient: false,
+            tag_filter: TagFilter::new(Tag::ALL, false),
+            defers_unregistered: false,
             mid_round: false,
             entered: false,
         }
     }
 
     #[inline(never)]
-    fn furnish(&mut self, config: &Config) -> Result<(), Error> {
+    fn init(&mut self, config: &Config) -> Result<(), Error> {
         at_most(config.handlers_max, 256)?;
         if config.rank.0 >= config.size {
             return Err(Error::NoSuchRank { rank: config.rank.0, size: config.size });
@@ -190,15 +190,15 @@ impl Endpoint {
         self.pauses = self.shared.platform.pauses().into();
         fill_in(&mut self.handlers, storage.table(config.handlers_max, |_| None)?.into());
         fill_in(&mut self.states, storage.table(config.states_max, |_| None)?);
-        self.shared.link.furnish(storage, config)?;
-        self.shared.regions.furnish(storage, config.regions_max)
+        self.shared.peer_table.init(storage, config)?;
+        self.shared.regions.init(storage, config.regions_max)
     }
 
     /// Lets this endpoint talk to endpoints other than ranks' default ones. A platform calls it before any traffic.
     #[doc(hidden)]
     #[cfg(not(target_os = "none"))]
     pub fn set_directory(&mut self, directory: impl crate::driver::Directory + 'static) -> Result<(), Error> {
-        self.shared.link.directory = Some(unsize!(self.storage.own(directory)?));
+        self.shared.peer_table.directory = Some(unsize!(self.storage.own(directory)?));
         Ok(())
     }
 
@@ -211,7 +211,7 @@ impl Endpoint {
     /// How many ranks the job has.
     #[inline]
     pub fn size(&self) -> u32 {
-        self.shared.link.size
+        self.shared.peer_table.size
     }
 
     /// Every rank of the job, in order.
@@ -227,7 +227,7 @@ impl Endpoint {
 
     /// How much one message can carry.
     pub fn limits(&self) -> Limits {
-        let medium_bytes_max = self.shared.link.payload_bytes_max;
+        let medium_bytes_max = self.shared.peer_table.payload_bytes_max;
         let long_bytes_max = self.transfers.long_bytes_max().max(medium_bytes_max);
         Limits {
             arguments_max: ARGUMENTS_MAX,
@@ -240,8 +240,8 @@ impl Endpoint {
     /// The driver that reaches `peer`, and what it can do.
     pub fn capabilities(&mut self, peer: impl Destination) -> Result<Capabilities, Error> {
         let (peer, _) = peer.route(self)?;
-        self.shared.link.live(peer)?;
-        Ok(self.shared.link.transport.capabilities(peer))
+        self.shared.peer_table.live(peer)?;
+        Ok(self.shared.peer_table.transport.capabilities(peer))
     }
 
     /// Nanoseconds on the platform's clock, which in a simulation is virtual.

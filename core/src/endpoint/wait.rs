@@ -69,12 +69,12 @@ impl Endpoint {
     ) -> Result<(), Error> {
         let (peer, _) = peer.route(self)?;
         self.block(
-            |endpoint| Awaited::Condition(Some(endpoint.shared.link.rank(peer))),
+            |endpoint| Awaited::Condition(Some(endpoint.shared.peer_table.rank(peer))),
             |endpoint| {
                 if condition(endpoint) {
                     Some(Ok(()))
                 } else {
-                    endpoint.shared.link.live(peer).err().map(Err)
+                    endpoint.shared.peer_table.live(peer).err().map(Err)
                 }
             },
         )
@@ -84,7 +84,7 @@ impl Endpoint {
     #[inline]
     pub fn check(&mut self, peer: impl Destination) -> Result<(), Error> {
         let (peer, _) = peer.route(self)?;
-        self.shared.link.live(peer).map(|_| ())
+        self.shared.peer_table.live(peer).map(|_| ())
     }
 
     /// A lost rank that neither this nor [`wait_until`](Self::wait_until) has reported yet.
@@ -98,7 +98,7 @@ impl Endpoint {
     fn find_loss(&mut self) -> Option<Rank> {
         let index = self
             .shared
-            .link
+            .peer_table
             .peers
             .iter_mut()
             .position(|state| state.loss_is_news && core::mem::take(&mut state.loss_is_news));
@@ -142,7 +142,7 @@ impl Endpoint {
     /// How often this endpoint has slept.
     #[inline]
     pub fn sleeps(&self) -> u64 {
-        self.shared.link.observer.word(crate::pvar::Count::sleeps).get()
+        self.shared.peer_table.observer.word(crate::pvar::Count::sleeps).get()
     }
 
     /// The descriptor that becomes readable when an armed endpoint has news, on a platform that has those.
@@ -193,7 +193,7 @@ impl Endpoint {
     ) -> Result<T, Error> {
         #[cfg(not(target_os = "none"))]
         let attempt = crate::peer::recycle::holding(peer, attempt);
-        self.retry_for(|endpoint| Awaited::Room(endpoint.shared.link.rank(peer)), attempt)
+        self.retry_for(|endpoint| Awaited::Room(endpoint.shared.peer_table.rank(peer)), attempt)
     }
 
     #[inline(always)]
@@ -210,7 +210,8 @@ impl Endpoint {
 
     /// The best name for what holds up the operations in flight.
     pub(crate) fn awaited_operation(&self) -> Awaited {
-        let transfer = self.transfers.awaited().map(|peer| Awaited::Transfer(self.shared.link.rank(peer)));
+        let transfer =
+            self.transfers.awaited().map(|peer| Awaited::Transfer(self.shared.peer_table.rank(peer)));
         transfer.or_else(|| self.teams.awaited()).unwrap_or(Awaited::Condition(None))
     }
 

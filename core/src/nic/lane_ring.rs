@@ -42,16 +42,21 @@ impl LaneRing {
     }
 
     /// Even a refusal may leave a frame that skips the ring's end to be published.
-    pub fn reserve(&mut self, window: &mut TxBuffer, payload_bytes: usize, payload_bytes_max: usize) -> bool {
+    pub fn reserve(
+        &mut self,
+        tx_buffer: &mut TxBuffer,
+        payload_bytes: usize,
+        payload_bytes_max: usize,
+    ) -> bool {
         let ring = || Ring::new(self.mine.ring, self.theirs.positions.skip(4));
         let writer =
             self.writer.get_or_insert_with(|| Writer::new(ring(), payload_bytes_max, Doorbell::ALWAYS));
-        writer.reserve(window, frame_bytes_max(payload_bytes))
+        writer.reserve(tx_buffer, frame_bytes_max(payload_bytes))
     }
 
-    /// The frames that `window` has taken since the last [`publish`](Self::publish).
-    pub fn unpublished(&self, window: &TxBuffer) -> Span {
-        let cursor = window.cursor().addr().wrapping_sub(self.mine.ring.as_ptr().addr()) as u32;
+    /// The frames that `tx_buffer` has taken since the last [`publish`](Self::publish).
+    pub fn unpublished(&self, tx_buffer: &TxBuffer) -> Span {
+        let cursor = tx_buffer.cursor().addr().wrapping_sub(self.mine.ring.as_ptr().addr()) as u32;
         self.mine.ring.part(self.offset(self.written), self.offset(cursor.wrapping_sub(self.written)))
     }
 
@@ -73,7 +78,7 @@ impl LaneRing {
 
     pub fn release(&mut self, bytes: usize) {
         self.read = self.read.wrapping_add(bytes as u32);
-        // Release: pairs with the acquire in `Writer::lend`.
+        // Release: pairs with the acquire in `Writer::reserve`.
         self.mine.positions.skip(4).store(self.read, Ordering::Release);
     }
 }

@@ -139,19 +139,20 @@ unsafe impl<H: Hooks> Channel for WindowTransport<H> {
         }
     }
 
-    fn reserve(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut TxBuffer) -> bool {
+    fn reserve(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, tx_buffer: &mut TxBuffer) -> bool {
         self.session.refresh();
         if self.reaches(peer) != Ok(true) {
             return false;
         }
-        let lent = self.rings[index(peer, lane)].reserve(window, payload_bytes, self.payload_bytes_max);
-        self.kick(peer, lane, window);
-        lent
+        let reserved =
+            self.rings[index(peer, lane)].reserve(tx_buffer, payload_bytes, self.payload_bytes_max);
+        self.kick(peer, lane, tx_buffer);
+        reserved
     }
 
-    fn kick(&mut self, peer: Peer, lane: Lane, window: &mut TxBuffer) {
+    fn kick(&mut self, peer: Peer, lane: Lane, tx_buffer: &mut TxBuffer) {
         let ring = &mut self.rings[index(peer, lane)];
-        let frames = ring.unpublished(window);
+        let frames = ring.unpublished(tx_buffer);
         if peer != self.other {
             ring.publish(frames.len());
         } else if !frames.is_empty() {

@@ -21,10 +21,10 @@ use zerocopy::FromZeros;
 /// All that the core knows of a peer. It starts as zeros, so a peer never used costs no memory.
 #[derive(FromZeros)]
 pub(crate) struct PeerState {
-    pub windows: [TxBuffer; 2],
+    pub tx_buffers: [TxBuffer; 2],
     /// The peer's segment, while operations may go straight to it. Otherwise empty.
     pub direct: Span,
-    /// Its counts of traffic, set before any window is open.
+    /// Its counts of traffic, set before any transmit buffer is open.
     pub tally: Tally,
     /// One more than the lowest translation that names it.
     pub translation: u32,
@@ -42,7 +42,7 @@ pub(crate) struct PeerState {
 impl PeerState {
     /// Turns the user's fast paths away, so that the next operation looks at the rest of this state.
     pub fn close(&mut self) {
-        self.windows[Lane::Request as usize].close();
+        self.tx_buffers[Lane::Request as usize].close();
         self.direct = Span::EMPTY;
     }
 }
@@ -59,7 +59,7 @@ pub(crate) struct PeerTable {
     /// One more than the first listed peer.
     pub first_listed: u32,
     reply_credit: credit::ReplyCredit,
-    /// A slot that the user's code is filling, and the room that its window had.
+    /// A slot that the user's code is filling, and the room that its transmit buffer had.
     held: Option<(Slot, usize)>,
     #[cfg(not(target_os = "none"))]
     pub recycling: crate::peer::recycle::Recycling,
@@ -84,7 +84,7 @@ impl PeerTable {
         }
     }
 
-    pub fn furnish(&mut self, storage: &mut Storage, config: &Config) -> Result<(), Error> {
+    pub fn init(&mut self, storage: &mut Storage, config: &Config) -> Result<(), Error> {
         self.payload_bytes_max =
             self.transport.capabilities(config.rank.into()).payload_bytes_max.min(PAYLOAD_BYTES_MAX);
         self.size = config.size;
@@ -92,7 +92,7 @@ impl PeerTable {
         let spare = cfg!(not(target_os = "none")) && config.peers_max > config.size;
         let entries = config.peers_max.max(config.size) as usize + usize::from(spare);
         fill_in(&mut self.peers, storage.zeroed(entries)?.into());
-        self.observer.furnish(storage)?;
+        self.observer.init(storage)?;
         self.transport.count_into(self.observer.meters());
         Ok(())
     }
@@ -152,23 +152,23 @@ impl PeerTable {
         self.transport.shared_map().map_or(Mapping::Unmapped, |driver| driver.map(peer))
     }
 
-    /// The fast path: sends if the frame fits the open window as it is. Anything that should stop a send
-    /// closes the window, so nothing else is checked. Firmware has room for only one copy.
+    /// The fast path: sends if the frame fits the open transmit buffer as it is. Anything that should stop a send
+    /// closes the transmit buffer, so nothing else is checked. Firmware has room for only one copy.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn post(&mut self, peer: Peer, lane: Lane, head: Head<'_>, payload: Span) -> bool {
         let Some(state) = self.peers.open_mut().get_mut(peer.index()) else { return false };
-        let window = &mut state.windows[lane as usize];
-        let is_pooled = payload.len() > window.inline_bytes_max();
+        let tx_buffer = &mut state.tx_buffers[lane as usize];
+        let is_pooled = payload.len() > tx_buffer.inline_bytes_max();
         let head_bytes = head_bytes(head.words() + usize::from(is_pooled));
         let inline_bytes = if is_pooled { 0 } else { aligned(payload.len()) };
-        let Some(frame) = window.next(head_bytes + inline_bytes) else { return false };
+        let Some(frame) = tx_buffer.next(head_bytes + inline_bytes) else { return false };
         if lane == Lane::Reply {
             self.reply_credit.spend_buffer();
         }
         let header = if is_pooled {
             let fits = payload.len() <= self.payload_bytes_max;
-            let lent = fits.then(|| self.transport.reserve_payload(peer, lane, payload.len())).flatten();
-            let Some((offset, memory)) = lent else { return false };
+            let reserved = fits.then(|| self.transport.reserve_payload(peer, lane, payload.len())).flatten();
+            let Some((offset, memory)) = reserved else { return false };
             if lane == Lane::Reply {
                 self.reply_credit.withdraw();
             }
@@ -180,7 +180,7 @@ impl PeerTable {
             head.write(frame, head_bytes, payload.len())
         };
         state.tally.posted(lane, head, payload.len());
-        if window.publish(frame, header) {
+        if tx_buffer.publish(frame, header) {
             self.kick(peer, lane);
         }
         true
@@ -188,7 +188,7 @@ impl PeerTable {
 
     #[cold]
     fn kick(&mut self, peer: Peer, lane: Lane) {
-        self.transport.kick(peer, lane, &mut self.peers[peer.index()].windows[lane as usize]);
+        self.transport.kick(peer, lane, &mut self.peers[peer.index()].tx_buffers[lane as usize]);
     }
 
     /// Sends one frame, or does nothing and says why.
@@ -216,7 +216,7 @@ impl PeerTable {
     #[inline(never)]
     fn assure_reply(&mut self, peer: Peer) -> bool {
         let is_still_good = self.reply_credit.is_promised(peer)
-            && self.peers[peer.index()].windows[Lane::Reply as usize].fits(usize::MAX);
+            && self.peers[peer.index()].tx_buffers[Lane::Reply as usize].fits(usize::MAX);
         let has_room = is_still_good || self.open_buffer(peer, Lane::Reply, self.payload_bytes_max).is_ok();
         if has_room {
             self.reply_credit.grant(peer);
@@ -227,7 +227,7 @@ impl PeerTable {
     }
 
     pub fn open_buffer(&mut self, peer: Peer, lane: Lane, payload_bytes: usize) -> Result<(), Error> {
-        // A forgotten draft still holds its place in a window.
+        // A forgotten draft still holds its place in a transmit buffer.
         self.abandon();
         self.live(peer)?;
         match lane {

@@ -25,7 +25,7 @@ pub(crate) fn holding<T>(
     move |endpoint| {
         let result = attempt(endpoint);
         if matches!(result, Err(Error::Full)) && peer.0 >= endpoint.size() {
-            endpoint.shared.link.list(peer);
+            endpoint.shared.peer_table.list(peer);
         }
         result
     }

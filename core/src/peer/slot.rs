@@ -5,7 +5,7 @@ use crate::driver::Lane;
 use crate::wire::frame::{HEAD_BYTES_MAX, Type, aligned, head_bytes};
 use crate::{Error, Peer, Span};
 
-/// Room for one frame. It is published or abandoned before the link is used again.
+/// Room for one frame. It is published or abandoned before the peer table is used again.
 #[derive(Clone, Copy)]
 pub(crate) struct Slot {
     peer: Peer,
@@ -61,13 +61,13 @@ impl PeerTable {
         debug_assert!(len <= self.payload_bytes_max && head_bytes(words + 1) <= HEAD_BYTES_MAX);
         self.abandon();
         self.reply_credit.spend_buffer();
-        if !self.live(peer)?.windows[lane as usize].fits(len) {
+        if !self.live(peer)?.tx_buffers[lane as usize].fits(len) {
             self.open_buffer(peer, lane, len)?;
         }
-        let window = &self.peers[peer.index()].windows[lane as usize];
-        if len <= window.inline_bytes_max() {
+        let tx_buffer = &self.peers[peer.index()].tx_buffers[lane as usize];
+        if len <= tx_buffer.inline_bytes_max() {
             let head_bytes = head_bytes(words);
-            let payload = window.next(head_bytes + len).ok_or(Error::Full)?.skip(head_bytes);
+            let payload = tx_buffer.next(head_bytes + len).ok_or(Error::Full)?.skip(head_bytes);
             return Ok(Slot { peer, lane, head_bytes, pool_offset: None, payload });
         }
         let (offset, payload) = self.transport.reserve_payload(peer, lane, len).ok_or(Error::Full)?;
@@ -78,15 +78,15 @@ impl PeerTable {
         Ok(Slot { peer, lane, head_bytes: head_bytes(words + 1), pool_offset: Some(offset), payload })
     }
 
-    /// Closes the slot's window while code that may panic, or forget the slot, fills it.
+    /// Closes the slot's transmit buffer while code that may panic, or forget the slot, fills it.
     #[inline]
     pub fn hold(&mut self, slot: Slot) {
-        let window = &mut self.peers[slot.peer.index()].windows[slot.lane as usize];
-        self.held = Some((slot, window.room()));
-        window.close();
+        let tx_buffer = &mut self.peers[slot.peer.index()].tx_buffers[slot.lane as usize];
+        self.held = Some((slot, tx_buffer.room()));
+        tx_buffer.close();
     }
 
-    /// Gives up the held slot, if there is one, and leaves its window closed.
+    /// Gives up the held slot, if there is one, and leaves its transmit buffer closed.
     #[inline]
     pub fn abandon(&mut self) {
         if let Some((slot, _)) = self.held {
@@ -99,7 +99,7 @@ impl PeerTable {
         if slot.pool_offset.is_some() {
             // The driver counts pooled frames to learn when their memory is free.
             self.publish(&mut slot, Head::library(Type::Skip, &[]), 0);
-            self.peers[slot.peer.index()].windows[slot.lane as usize].close();
+            self.peers[slot.peer.index()].tx_buffers[slot.lane as usize].close();
         } else {
             slot.payload.zero();
             self.held = None;
@@ -110,12 +110,12 @@ impl PeerTable {
     #[inline]
     pub fn publish(&mut self, slot: &mut Slot, head: Head<'_>, len: usize) {
         self.publishing(slot.peer, slot.lane, head, len);
-        let window = &mut self.peers[slot.peer.index()].windows[slot.lane as usize];
+        let tx_buffer = &mut self.peers[slot.peer.index()].tx_buffers[slot.lane as usize];
         if let Some((_, room)) = self.held.take() {
-            window.reopen(room);
+            tx_buffer.reopen(room);
         }
         let inline_bytes = if slot.pool_offset.is_some() { 0 } else { aligned(len) };
-        let Some(frame) = window.next(slot.head_bytes + inline_bytes) else { unreachable!() };
+        let Some(frame) = tx_buffer.next(slot.head_bytes + inline_bytes) else { unreachable!() };
         let mut header = head.write(frame, slot.head_bytes, len);
         if let Some(offset) = slot.pool_offset {
             frame.skip(slot.head_bytes - 4).write(&offset.to_le_bytes());
@@ -124,7 +124,7 @@ impl PeerTable {
             // A ring's free space must read as zero.
             slot.payload.skip(len).zero();
         }
-        if window.publish(frame, header) {
+        if tx_buffer.publish(frame, header) {
             self.kick(slot.peer, slot.lane);
         }
     }

@@ -71,7 +71,7 @@ impl Shared {
     /// The lowest entry that names `peer`.
     #[inline]
     pub(crate) fn translation_of(&self, peer: Peer) -> Option<Translation> {
-        self.link.peers[peer.index()].translation.checked_sub(1).map(Translation)
+        self.peer_table.peers[peer.index()].translation.checked_sub(1).map(Translation)
     }
 
     /// What a reply to `peer` carries.
@@ -85,14 +85,14 @@ impl Shared {
 }
 
 /// What an endpoint lets in.
-pub(crate) struct Gate {
+pub(crate) struct TagFilter {
     tag: Tag,
     closing: bool,
     /// Frame types up to this go to their handlers unchecked: Short and Medium, or else none.
     pub open_types: u8,
 }
 
-impl Gate {
+impl TagFilter {
     pub const fn new(tag: Tag, closing: bool) -> Self {
         Self { tag, closing, open_types: if tag.0 == Tag::ALL.0 && !closing { 2 } else { 0 } }
     }
@@ -101,8 +101,8 @@ impl Gate {
 impl Endpoint {
     /// Why a message from `peer` that carries `tag` is refused, if it is.
     pub(crate) fn refusal(&self, peer: Peer, tag: Tag) -> Option<Cause> {
-        match self.gate.tag {
-            _ if self.gate.closing => Some(Cause::Freed),
+        match self.tag_filter.tag {
+            _ if self.tag_filter.closing => Some(Cause::Freed),
             Tag::ALL => None,
             own if own == Tag::NONE || own != tag => Some(Cause::WrongTag),
             _ => self.shared.translation_of(peer).is_none().then_some(Cause::UnknownSender),
@@ -131,7 +131,7 @@ impl Endpoint {
     pub fn close(mut self) -> Result<(), Error> {
         let flushed = self.flush_finally();
         self.revoke(None);
-        self.gate = Gate::new(self.gate.tag, true);
+        self.tag_filter = TagFilter::new(self.tag_filter.tag, true);
         // Bounded, since a sender that does not stop would keep it open for ever.
         let _ = (0..1024).any(|_| self.poll() == 0);
         flushed
@@ -145,13 +145,13 @@ impl Endpoint {
 
     /// The tag that admits messages here. A default endpoint starts with [`Tag::ALL`].
     pub fn tag(&self) -> Tag {
-        self.gate.tag
+        self.tag_filter.tag
     }
 
     /// Changes the tag, for every message that has not been handled yet. Tags do not guard put, get and
     /// atomics, nor an attached segment, which every rank can write: there a refused Long payload may land.
     pub fn set_tag(&mut self, tag: Tag) {
-        self.gate = Gate::new(tag, false);
+        self.tag_filter = TagFilter::new(tag, false);
     }
 
     /// How many entries the translation table has: 256 at first.
@@ -180,13 +180,13 @@ impl Endpoint {
         if index.route(self).is_ok() {
             return Err(Error::Mapped(index.0));
         }
-        let peer = self.shared.link.resolve(name)?;
+        let peer = self.shared.peer_table.resolve(name)?;
         if self.shared.translations.is_empty() {
             self.resize_translations(0)?;
         }
         self.shared.translations[index.0 as usize] = Entry { tag, peer: peer.0, in_use: true };
         if self.shared.translation_of(peer).is_none_or(|lowest| index < lowest) {
-            self.shared.link.peers[peer.index()].translation = index.0 + 1;
+            self.shared.peer_table.peers[peer.index()].translation = index.0 + 1;
         }
         Ok(())
     }
@@ -207,15 +207,16 @@ impl Endpoint {
         if self.shared.translation_of(peer) == Some(index) {
             let lowest =
                 self.shared.translations.iter().position(|entry| entry.in_use && entry.peer == peer.0);
-            self.shared.link.peers[peer.index()].translation = lowest.map_or(0, |index| index as u32 + 1);
+            self.shared.peer_table.peers[peer.index()].translation =
+                lowest.map_or(0, |index| index as u32 + 1);
         }
         #[cfg(not(target_os = "none"))]
-        self.shared.link.recycle(peer);
+        self.shared.peer_table.recycle(peer);
         Ok(())
     }
 
     /// The name and tag of an entry that is in use.
     pub fn translation(&self, index: Translation) -> Result<(Name, Tag), Error> {
-        index.route(self).map(|(peer, tag)| (self.shared.link.name(peer), tag))
+        index.route(self).map(|(peer, tag)| (self.shared.peer_table.name(peer), tag))
     }
 }

@@ -47,7 +47,8 @@ impl Endpoint {
 
     #[inline(always)]
     pub(super) fn reachable(&self, range: Range, len: u64) -> Option<Span> {
-        let segment = self.shared.link.peers.open().get(usize::try_from(range.owner.key()).ok()?)?.direct;
+        let segment =
+            self.shared.peer_table.peers.open().get(usize::try_from(range.owner.key()).ok()?)?.direct;
         within(segment, range, len)
     }
 
@@ -200,7 +201,7 @@ impl Endpoint {
     /// Returns how many there were.
     pub fn cancel(&mut self, peer: impl Destination) -> Result<usize, Error> {
         let (peer, _) = peer.route(self)?;
-        self.shared.link.live(peer)?;
+        self.shared.peer_table.live(peer)?;
         Ok(self.enter(|endpoint| endpoint.purge(peer, Error::Cancelled, true)))
     }
 
@@ -306,8 +307,8 @@ impl Endpoint {
 
     /// All that the caller can know of an access: its rank, its range, and a segment's length.
     fn check_target(&mut self, remote: Range, len: u64) -> Result<Peer, Error> {
-        let peer = self.shared.link.resolve(remote.owner)?;
-        self.shared.link.live(peer)?;
+        let peer = self.shared.peer_table.resolve(remote.owner)?;
+        self.shared.peer_table.live(peer)?;
         remote.check(len)?;
         let segment = self.segment(remote.rank());
         if (remote.owner, remote.region) == (segment.owner, segment.region) && !segment.is_empty() {

@@ -36,7 +36,7 @@ impl Endpoint {
     }
 
     fn check_room(&mut self, peer: Peer) -> Result<(), Error> {
-        let queue = &self.shared.link.live(peer)?.queue;
+        let queue = &self.shared.peer_table.live(peer)?.queue;
         let len = self.transfers.entries.len() as u32;
         let room = self.transfers.first_free < len && queue.pending + queue.in_flight < len / 2;
         if room { Ok(()) } else { Err(Error::Full) }
@@ -48,25 +48,25 @@ impl Endpoint {
         let entry = &mut self.transfers.entries[ticket as usize];
         (self.transfers.first_free, entry.operation) = (entry.next, Some(operation));
         self.transfers.in_use += 1;
-        self.shared.link.observer.raise(Level::Operations);
-        self.shared.link.list(peer);
+        self.shared.peer_table.observer.raise(Level::Operations);
+        self.shared.peer_table.list(peer);
         if let Err(error) = self.issue_or_queue(ticket, mode) {
             self.remove(ticket);
             return Err(error);
         }
         let operation = self.transfers.get(ticket);
-        if operation.issued && operation.answers + operation.offloads == 0 {
+        if operation.issued && operation.answers + operation.posted == 0 {
             return self.remove(ticket).map_or(Ok(Status::Done), Err);
         }
         // A copied source is free already. A blocked call's is not, until it has been read.
-        let has_left = operation.issued && !operation.source_lent;
+        let has_left = operation.issued && !operation.source_in_use;
         let source_free = has_left || operation.staged_blocks != 0;
         let untracked = operation.track == Track::NONE;
         operation.track.reusable.take_if(|_| source_free);
         operation.counted = true;
         let (track, issued) = (operation.track, operation.issued);
         track.reusable.into_iter().chain(track.complete).for_each(|counter| self.counters.raise(counter));
-        self.shared.link.peers[peer.index()].queue.in_flight += u32::from(issued);
+        self.shared.peer_table.peers[peer.index()].queue.in_flight += u32::from(issued);
         let done = if untracked { has_left } else { track == Track::NONE };
         Ok(if done { Status::Done } else { Status::InProgress })
     }
@@ -80,7 +80,7 @@ impl Endpoint {
         let is_message = matches!(operation.work, Work::Message { .. });
         let (peer, must_fetch) =
             (operation.peer, mode != Mode::Block && is_message && operation.device.is_some());
-        let has_turn = self.shared.link.peers[peer.index()].queue.is_empty();
+        let has_turn = self.shared.peer_table.peers[peer.index()].queue.is_empty();
         if !has_turn && mode == Mode::Try {
             return Err(Error::Full);
         }
@@ -105,7 +105,7 @@ impl Endpoint {
         if must_copy && !copied && !operation.delivered {
             self.stage(ticket).map_err(|_| Error::Full)?;
         }
-        let state = &mut self.shared.link.peers[peer.index()];
+        let state = &mut self.shared.peer_table.peers[peer.index()];
         state.close();
         if state.queue.is_empty() {
             state.queue.first = ticket;
@@ -114,7 +114,7 @@ impl Endpoint {
             self.transfers.entries[state.queue.last as usize].next = ticket;
         }
         (state.queue.last, state.queue.pending) = (ticket, state.queue.pending + 1);
-        self.shared.link.observer.raise(Level::Pending);
+        self.shared.peer_table.observer.raise(Level::Pending);
         Ok(())
     }
 
@@ -125,14 +125,14 @@ impl Endpoint {
         if let Work::Access { region, on_device: true, .. } = operation.work {
             return !has_begun && self.has_asked(peer, region);
         }
-        !has_begun && self.shared.link.transport.rma().is_some_and(|driver| driver.awaits_rkey(peer))
+        !has_begun && self.shared.peer_table.transport.rma().is_some_and(|driver| driver.awaits_rkey(peer))
             || matches!(self.reach(ticket), Ok(Mapping::Pending))
     }
 
     fn stage(&mut self, ticket: u32) -> Result<(), Error> {
         let (peer, total) =
             (self.transfers.get(ticket).peer, self.transfers.get(ticket).shape.total as usize);
-        let queue = &mut self.shared.link.peers[peer.index()].queue;
+        let queue = &mut self.shared.peer_table.peers[peer.index()].queue;
         let (copy, blocks) = self.transfers.staging.take(total, queue.staged_blocks)?;
         queue.staged_blocks += blocks.count_ones();
         let operation = self.transfers.get(ticket);

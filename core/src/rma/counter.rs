@@ -18,7 +18,8 @@ impl Counter {
 /// What a call that does not block did with an operation that it accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
-    /// All that was to be tracked has happened; if nothing was, the operation has left. No counter was touched, and no callback will run.
+    /// All that was to be tracked has happened; if nothing was, the operation has left. No counter was touched, and
+    /// no callback will run.
     Done,
     /// The counters have been raised, and polling will lower them.
     InProgress,

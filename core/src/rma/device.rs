@@ -61,7 +61,7 @@ fn copy(
             }
             let (to, from) = if is_put { (far, near) } else { (near, far) };
             copier.copy((to, *sent), (from, *sent), shape.total - *sent)?;
-            (*sent, operation.source_lent) = (shape.total, is_put);
+            (*sent, operation.source_in_use) = (shape.total, is_put);
         }
         (None, Some(far), _) if is_put => write(copier, far, sent, &mut operation.source, shape.local)?,
         (None, Some(far), _) => return read(copier, reader, far, sent, &mut operation.sink, shape.local),
@@ -73,7 +73,7 @@ fn copy(
         }
         _ => unreachable!(),
     }
-    (operation.copies, operation.offloads) = (copier.started(), 1);
+    (operation.copies, operation.posted) = (copier.started(), 1);
     copier.awaiting.push(ticket);
     Ok(())
 }
@@ -148,7 +148,7 @@ impl Endpoint {
         let place = match mapping {
             Mapping::Mapped(memory) => Some(Place::Host(memory)),
             _ if !on_device => None,
-            _ if self.shared.link.name(peer) == self.name() => {
+            _ if self.shared.peer_table.name(peer) == self.name() => {
                 self.shared.regions.on_device(region)?;
                 self.shared.regions.place(region).ok()
             }
@@ -158,8 +158,8 @@ impl Endpoint {
         let (operation, remote) =
             (self.transfers.get(ticket), place.get(offset, shape.remote.extent(shape.total))?);
         copy(self.shared.devices.copier()?, operation, ticket, is_put, remote)?;
-        self.shared.link.peers[peer.index()].queue.offloads += operation.offloads;
-        self.shared.link.offloaded(peer, Direct::access(is_put), shape.total);
+        self.shared.peer_table.peers[peer.index()].queue.posted += operation.posted;
+        self.shared.peer_table.offloaded(peer, Direct::access(is_put), shape.total);
         Ok(true)
     }
 

@@ -26,7 +26,8 @@ impl Endpoint {
         started.and(ended)
     }
 
-    /// The flush before an endpoint goes, which ends its mappings of peers' device memory too. A peer that went first has been reported as a fault.
+    /// The flush before an endpoint goes, which ends its mappings of peers' device memory too. A peer that went first
+    /// has been reported as a fault.
     pub(crate) fn flush_finally(&mut self) -> Result<(), Error> {
         let flushed = self.flush_all();
         self.close_imports(|_, _| true);
@@ -40,9 +41,9 @@ impl Endpoint {
         self.counters.check(done.into())?;
         fence(Ordering::SeqCst);
         let mut result = Ok(());
-        let mut next = core::mem::take(&mut self.shared.link.first_listed);
+        let mut next = core::mem::take(&mut self.shared.peer_table.first_listed);
         while let Some(peer) = next.checked_sub(1).map(Peer) {
-            let state = &mut self.shared.link.peers[peer.index()];
+            let state = &mut self.shared.peer_table.peers[peer.index()];
             (next, state.listed) = (state.next_listed, false);
             if !self.is_flushed(peer) {
                 let attempt =
@@ -51,7 +52,7 @@ impl Endpoint {
             }
         }
         #[cfg(not(target_os = "none"))]
-        if let Some(name) = self.shared.link.recycling.unflushed.take() {
+        if let Some(name) = self.shared.peer_table.recycling.unflushed.take() {
             return result.and(Err(Error::Freed(name)));
         }
         result
@@ -66,7 +67,7 @@ impl Endpoint {
     }
 
     fn is_flushed(&self, peer: Peer) -> bool {
-        let state = &self.shared.link.peers[peer.index()];
+        let state = &self.shared.peer_table.peers[peer.index()];
         let queue = &state.queue;
         !state.unflushed && queue.is_empty() && queue.in_flight == 0 && queue.failure.error().is_none()
     }
@@ -78,7 +79,7 @@ impl Endpoint {
         mode: Mode,
         done: Option<Counter>,
     ) -> Result<Status, Error> {
-        self.shared.link.live(peer)?;
+        self.shared.peer_table.live(peer)?;
         // Direct operations are the processor's own stores.
         fence(Ordering::SeqCst);
         if self.is_flushed(peer) {

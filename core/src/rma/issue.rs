@@ -28,8 +28,8 @@ impl Endpoint {
                 return Ok(());
             }
             let (shared, operation) = (&mut self.shared, self.transfers.get(ticket));
-            let link = &mut shared.link;
-            if post_atomic(link, operation, ticket)? {
+            let peer_table = &mut shared.peer_table;
+            if post_atomic(peer_table, operation, ticket)? {
                 return Ok(());
             }
             match (&operation.work, mapping) {
@@ -37,21 +37,21 @@ impl Endpoint {
                 (&Work::Access { is_put, offset, .. }, Mapping::Mapped(memory))
                     if !operation.uses_device() =>
                 {
-                    link.moved(operation.peer, Direct::access(is_put), operation.shape.total);
+                    peer_table.moved(operation.peer, Direct::access(is_put), operation.shape.total);
                     copy(operation, is_put, offset, memory)
                 }
                 (Work::Access { .. }, _) => access(shared, operation, ticket),
                 (Work::Atomic(update), Mapping::Mapped(memory)) => {
                     let old = apply_update(update, memory)?;
-                    link.moved(operation.peer, Direct::Atomic, 0);
+                    peer_table.moved(operation.peer, Direct::Atomic, 0);
                     operation.sink.write(0, &old.as_bytes()[..operation.sink.len()]);
                     Ok(())
                 }
-                (&Work::Atomic(update), _) => atomic(link, operation, ticket, update),
+                (&Work::Atomic(update), _) => atomic(peer_table, operation, ticket, update),
                 (&Work::Revoke(region), _) => {
-                    ask(link, operation, Type::Revoke, Naming { ticket, region }.as_bytes())
+                    ask(peer_table, operation, Type::Revoke, Naming { ticket, region }.as_bytes())
                 }
-                (&Work::Flush { holds }, _) => flush(link, operation, ticket, holds),
+                (&Work::Flush { holds }, _) => flush(peer_table, operation, ticket, holds),
             }
         });
         self.transfers.get(ticket).fail(result.err().filter(|&error| error != Error::Full));
@@ -60,7 +60,7 @@ impl Endpoint {
 
     /// Whether the operation's source would be read over more than one frame.
     pub(super) fn needs_several_frames(&mut self, ticket: u32) -> bool {
-        self.transfers.get(ticket).shape.total > self.shared.link.payload_bytes_max as u64
+        self.transfers.get(ticket).shape.total > self.shared.peer_table.payload_bytes_max as u64
             && matches!(self.reach(ticket), Ok(Mapping::Unmapped))
     }
 
@@ -77,18 +77,18 @@ impl Endpoint {
             Work::Access { region, on_device: false, .. } | Work::Atomic(Update { region, .. }) => region,
             _ => return Ok(Mapping::Unmapped),
         };
-        let name = self.shared.link.name(peer);
+        let name = self.shared.peer_table.name(peer);
         // Only an attached segment is safe from being replaced, so any other gets its messages as frames.
         let is_attached = name.endpoint == 0 && self.teams.segment_bytes(name.rank) > 0;
         let mapping = if name == self.name() && (is_attached || !is_message) {
             Mapping::Mapped(self.shared.regions.memory(region)?)
         } else if region == RegionId::SEGMENT && is_attached {
-            self.shared.link.map(peer)
+            self.shared.peer_table.map(peer)
         } else {
             Mapping::Unmapped
         };
         if let (RegionId::SEGMENT, Mapping::Mapped(memory)) = (region, mapping) {
-            let state = &mut self.shared.link.peers[peer.index()];
+            let state = &mut self.shared.peer_table.peers[peer.index()];
             if state.queue.is_empty() && is_attached {
                 state.direct = memory;
             }
@@ -133,7 +133,7 @@ fn send_piece(
             position,
             len,
         ),
-        None => shared.link.send_with(peer, Lane::Request, head, len, |buffer| {
+        None => shared.peer_table.send_with(peer, Lane::Request, head, len, |buffer| {
             for (at, place) in operation.shape.local.runs(position, len) {
                 operation.source.read(at, &mut buffer[place]);
             }
@@ -153,7 +153,7 @@ fn message(
     let (peer, total, arguments) = (operation.peer, operation.shape.total, arguments.clone());
     let envelope = Envelope { kind, handler, arguments: &arguments, offset, tag };
     while !operation.delivered {
-        let (left, frame_bytes) = (total - operation.sent, shared.link.payload_bytes_max);
+        let (left, frame_bytes) = (total - operation.sent, shared.peer_table.payload_bytes_max);
         if let Mapping::Mapped(segment) = mapping {
             // What does not fit is left to the receiver, which sends the message back.
             let memory = segment.get(offset, total);
@@ -162,11 +162,11 @@ fn message(
                 device::read(copier, reader, from, &mut operation.sent, &mut memory.into(), from.pattern)?;
             }
             envelope.with_head(total as usize, |head| {
-                let mut slot = shared.link.reserve(peer, Lane::Request, head.words(), 0)?;
+                let mut slot = shared.peer_table.reserve(peer, Lane::Request, head.words(), 0)?;
                 if let (Some(memory), None) = (memory, operation.device) {
                     operation.source.store(0, memory);
                 }
-                shared.link.publish(&mut slot, head, 0);
+                shared.peer_table.publish(&mut slot, head, 0);
                 Ok::<_, Error>(())
             })?;
         } else if left > frame_bytes as u64 {
@@ -184,17 +184,17 @@ fn message(
     if operation.track.complete.is_none() {
         return Ok(());
     }
-    ask(&mut shared.link, operation, Type::Flush, ticket.as_bytes())
+    ask(&mut shared.peer_table, operation, Type::Flush, ticket.as_bytes())
 }
 
 /// Sends a frame that an `Ack` answers.
 fn ask(
-    link: &mut PeerTable,
+    peer_table: &mut PeerTable,
     operation: &mut Operation<'_>,
     frame_type: Type,
     fields: &[u8],
 ) -> Result<(), Error> {
-    link.send(operation.peer, Lane::Request, Head::library(frame_type, fields), Span::EMPTY)?;
+    peer_table.send(operation.peer, Lane::Request, Head::library(frame_type, fields), Span::EMPTY)?;
     operation.answers += 1;
     Ok(())
 }
@@ -206,14 +206,14 @@ fn access(shared: &mut Shared, operation: &mut Operation<'_>, own_ticket: u32) -
     operation.framed |= operation.uses_device();
     while !operation.delivered {
         let position = operation.sent;
-        let len = (total - position).min(shared.link.payload_bytes_max as u64);
+        let len = (total - position).min(shared.peer_table.payload_bytes_max as u64);
         if operation.framed
-            || !offload(&mut shared.link, operation, own_ticket, is_put, region, offset, len as usize)?
+            || !offload(&mut shared.peer_table, operation, own_ticket, is_put, region, offset, len as usize)?
         {
             // Only the last frame of a put is answered: it fails if any before it did. If an offloaded part
             // may fail too, the answer keeps that from being reported twice.
             let is_awaited =
-                operation.track.complete.is_some() || operation.offloads > 0 || operation.error.is_some();
+                operation.track.complete.is_some() || operation.posted > 0 || operation.error.is_some();
             let answered = !is_put || (position + len == total && is_awaited);
             operation.framed = true;
             let ticket = if answered { own_ticket } else { UNTRACKED };
@@ -223,7 +223,7 @@ fn access(shared: &mut Shared, operation: &mut Operation<'_>, own_ticket: u32) -
             if is_put {
                 send_piece(shared, operation, own_ticket, head, len as usize)?;
             } else {
-                shared.link.send(operation.peer, Lane::Request, head, Span::EMPTY)?;
+                shared.peer_table.send(operation.peer, Lane::Request, head, Span::EMPTY)?;
                 operation.sent += len;
             }
             operation.answers += u32::from(answered);
@@ -235,7 +235,7 @@ fn access(shared: &mut Shared, operation: &mut Operation<'_>, own_ticket: u32) -
 
 /// Offers the driver the rest of a lent buffer, or the next `piece` bytes of a borrowed one.
 fn offload(
-    link: &mut PeerTable,
+    peer_table: &mut PeerTable,
     operation: &mut Operation<'_>,
     ticket: u32,
     is_put: bool,
@@ -254,47 +254,57 @@ fn offload(
     };
     let ticket = Ticket { operation: ticket, position };
     let transfer = Transfer { ticket, peer, is_put, region, offset: offset + position, local };
-    match link.transport.rma().map_or(Posted::Declined, |driver| driver.post(&transfer)) {
+    match peer_table.transport.rma().map_or(Posted::Declined, |driver| driver.post(&transfer)) {
         Posted::Declined => Ok(false),
         Posted::Full => Err(Error::Full),
         Posted::Started => {
-            link.offloaded(peer, Direct::access(is_put), len as u64);
+            peer_table.offloaded(peer, Direct::access(is_put), len as u64);
             operation.sent += len as u64;
-            operation.offloads += 1;
-            operation.source_lent = is_put && matches!(local, Local::ZeroCopy(_));
-            link.peers[peer.index()].queue.offloads += 1;
+            operation.posted += 1;
+            operation.source_in_use = is_put && matches!(local, Local::ZeroCopy(_));
+            peer_table.peers[peer.index()].queue.posted += 1;
             Ok(true)
         }
     }
 }
 
 fn atomic(
-    link: &mut PeerTable,
+    peer_table: &mut PeerTable,
     operation: &mut Operation<'_>,
     ticket: u32,
     update: Update,
 ) -> Result<(), Error> {
     let answered = operation.track.complete.is_some() || operation.sink.len() > 0;
     let update = Update { ticket: if answered { ticket } else { UNTRACKED }, ..update };
-    link.send(operation.peer, Lane::Request, Head::library(Type::Atomic, update.as_bytes()), Span::EMPTY)?;
+    peer_table.send(
+        operation.peer,
+        Lane::Request,
+        Head::library(Type::Atomic, update.as_bytes()),
+        Span::EMPTY,
+    )?;
     (operation.delivered, operation.answers) = (true, answered.into());
     Ok(())
 }
 
-fn flush(link: &mut PeerTable, operation: &mut Operation<'_>, ticket: u32, holds: bool) -> Result<(), Error> {
+fn flush(
+    peer_table: &mut PeerTable,
+    operation: &mut Operation<'_>,
+    ticket: u32,
+    holds: bool,
+) -> Result<(), Error> {
     let index = operation.peer.index();
     if !operation.delivered {
-        let state = &link.peers[index];
-        if state.queue.offloads > 0 {
+        let state = &peer_table.peers[index];
+        if state.queue.posted > 0 {
             return Err(Error::Full);
         }
         if state.unflushed || state.queue.in_flight > 0 {
-            ask(link, operation, Type::Flush, ticket.as_bytes())?;
-            // The next request has to borrow the window anew, which marks the peer again.
-            link.peers[index].windows[Lane::Request as usize].close();
-            link.peers[index].unflushed = false;
+            ask(peer_table, operation, Type::Flush, ticket.as_bytes())?;
+            // The next request has to borrow the transmit buffer anew, which marks the peer again.
+            peer_table.peers[index].tx_buffers[Lane::Request as usize].close();
+            peer_table.peers[index].unflushed = false;
         } else if !holds {
-            operation.fail(core::mem::take(&mut link.peers[index].queue.failure).error());
+            operation.fail(core::mem::take(&mut peer_table.peers[index].queue.failure).error());
         }
         operation.delivered = true;
     }

@@ -33,7 +33,12 @@ impl Endpoint {
     /// [`atomic`](Self::atomic) with fewer operations.
     #[inline]
     pub fn has_nic_atomics(&self) -> bool {
-        self.shared.link.transport.capabilities(self.rank().into()).features.contains(Features::NIC_ATOMICS)
+        self.shared
+            .peer_table
+            .transport
+            .capabilities(self.rank().into())
+            .features
+            .contains(Features::NIC_ATOMICS)
     }
 
     /// As [`atomic`](Self::atomic), but run by the target's NIC where the job has those, so that the target
@@ -69,7 +74,7 @@ impl Endpoint {
 
 /// Gives the driver an operation that is meant for a NIC. False for any other, and if it declines.
 pub(super) fn post_atomic(
-    link: &mut PeerTable,
+    peer_table: &mut PeerTable,
     operation: &mut Operation<'_>,
     ticket: u32,
 ) -> Result<bool, Error> {
@@ -89,13 +94,13 @@ pub(super) fn post_atomic(
     };
     let ticket = Ticket { operation: ticket, position: 0 };
     let get = Transfer { ticket, peer, is_put: false, region: update.region, offset: update.offset, local };
-    match link.transport.rma().map_or(Posted::Declined, |driver| driver.post_atomic(&get, atomic)) {
+    match peer_table.transport.rma().map_or(Posted::Declined, |driver| driver.post_atomic(&get, atomic)) {
         Posted::Declined => Ok(false),
         Posted::Full => Err(Error::Full),
         Posted::Started => {
-            link.offloaded(peer, crate::rlog::Direct::Atomic, 0);
-            (operation.delivered, operation.offloads) = (true, 1);
-            link.peers[peer.index()].queue.offloads += 1;
+            peer_table.offloaded(peer, crate::rlog::Direct::Atomic, 0);
+            (operation.delivered, operation.posted) = (true, 1);
+            peer_table.peers[peer.index()].queue.posted += 1;
             Ok(true)
         }
     }

@@ -33,7 +33,7 @@ pub(crate) struct PeerQueue {
     pub(super) pending: u32,
     /// Issued, but not ended.
     pub(super) in_flight: u32,
-    pub(super) offloads: u32,
+    pub(super) posted: u32,
     pub(super) staged_blocks: u32,
     /// The first error of an operation that had no counter, for the next flush.
     pub(super) failure: Ack,
@@ -103,11 +103,11 @@ pub(super) struct Operation<'a> {
     pub framed: bool,
     /// Frames that await an answer, and transfers that the driver has yet to finish.
     pub answers: u32,
-    pub offloads: u32,
+    pub posted: u32,
     /// If a device does that work, how many copies it will then have finished.
     pub copies: u64,
     /// The driver may still read the source.
-    pub source_lent: bool,
+    pub source_in_use: bool,
     pub error: Option<Error>,
     pub issued: bool,
     /// Whether the counters of `track` have been raised. A lowered one is taken out of `track`.
@@ -132,9 +132,9 @@ impl<'a> Operation<'a> {
             delivered: false,
             framed: false,
             answers: 0,
-            offloads: 0,
+            posted: 0,
             copies: 0,
-            source_lent: false,
+            source_in_use: false,
             error: None,
             issued: false,
             counted: false,
@@ -225,7 +225,7 @@ impl Endpoint {
                 let before = self.transfers.get(ticket).sent;
                 if !self.issue(ticket) {
                     work += usize::from(self.transfers.get(ticket).sent != before);
-                    self.shared.link.peers[peer as usize].close();
+                    self.shared.peer_table.peers[peer as usize].close();
                     self.transfers.waiting.push(peer);
                     break;
                 }
@@ -238,17 +238,17 @@ impl Endpoint {
     }
 
     fn first_pending(&self, peer: Peer) -> Option<u32> {
-        let queue = &self.shared.link.peers[peer.index()].queue;
+        let queue = &self.shared.peer_table.peers[peer.index()].queue;
         (!queue.is_empty()).then_some(queue.first)
     }
 
     /// Takes the first pending operation out of the queue, as issued.
     fn dequeue(&mut self, peer: Peer) {
-        let queue = &mut self.shared.link.peers[peer.index()].queue;
+        let queue = &mut self.shared.peer_table.peers[peer.index()].queue;
         self.transfers.get(queue.first).issued = true;
         queue.first = self.transfers.entries[queue.first as usize].next;
         (queue.pending, queue.in_flight) = (queue.pending - 1, queue.in_flight + 1);
-        self.shared.link.observer.lower(Level::Pending);
+        self.shared.peer_table.observer.lower(Level::Pending);
     }
 
     /// Lowers the counters whose moments have come, and ends the operation if nothing is left of it.
@@ -257,13 +257,13 @@ impl Endpoint {
         if !(operation.issued && operation.counted) {
             return;
         }
-        let (peer, error, source_free) = (operation.peer, operation.error, !operation.source_lent);
-        let ended = operation.answers + operation.offloads == 0;
+        let (peer, error, source_free) = (operation.peer, operation.error, !operation.source_in_use);
+        let ended = operation.answers + operation.posted == 0;
         let reusable = operation.track.reusable.take_if(|_| source_free);
         let complete = operation.track.complete.filter(|_| ended);
         if ended {
             self.remove(ticket);
-            self.shared.link.peers[peer.index()].queue.in_flight -= 1;
+            self.shared.peer_table.peers[peer.index()].queue.in_flight -= 1;
             if reusable.or(complete).is_none() {
                 self.remember_failure(peer, error);
             }
@@ -276,7 +276,7 @@ impl Endpoint {
     /// Keeps an error that no counter took for the next flush. A loss needs no keeping: it lasts.
     pub(super) fn remember_failure(&mut self, peer: Peer, error: Option<Error>) {
         if !matches!(error, None | Some(Error::Cancelled | Error::PeerLost(_) | Error::Freed(_))) {
-            let failure = &mut self.shared.link.list(peer).queue.failure;
+            let failure = &mut self.shared.peer_table.list(peer).queue.failure;
             *failure = Ack::new(UNTRACKED, failure.error().or(error));
         }
     }
@@ -289,12 +289,12 @@ impl Endpoint {
         let error = operation.error;
         self.shared.regions.count(operation.pin, -1);
         self.transfers.staging.give_back(operation.staged_blocks);
-        self.shared.link.peers[operation.peer.index()].queue.staged_blocks -=
+        self.shared.peer_table.peers[operation.peer.index()].queue.staged_blocks -=
             operation.staged_blocks.count_ones();
         (entry.operation, entry.next) = (None, self.transfers.first_free);
         self.transfers.first_free = ticket;
         self.transfers.in_use -= 1;
-        self.shared.link.observer.lower(Level::Operations);
+        self.shared.peer_table.observer.lower(Level::Operations);
         error
     }
 
@@ -303,7 +303,7 @@ impl Endpoint {
         let first = self.first_pending(peer);
         let spared = first.filter(|&ticket| spare_begun && self.transfers.get(ticket).has_begun());
         if let Some(ticket) = spared {
-            let queue = &mut self.shared.link.peers[peer.index()].queue;
+            let queue = &mut self.shared.peer_table.peers[peer.index()].queue;
             (queue.first, queue.pending) = (self.transfers.entries[ticket as usize].next, queue.pending - 1);
         }
         let mut purged = 0;
@@ -315,7 +315,7 @@ impl Endpoint {
         }
         match spared {
             Some(ticket) => {
-                let queue = &mut self.shared.link.peers[peer.index()].queue;
+                let queue = &mut self.shared.peer_table.peers[peer.index()].queue;
                 (queue.first, queue.last, queue.pending) = (ticket, ticket, 1);
             }
             None => self.transfers.waiting.remove(peer.0),
@@ -325,13 +325,13 @@ impl Endpoint {
 
     /// Ends every operation on a lost peer.
     pub(super) fn fail_operations(&mut self, peer: Peer) {
-        let error = self.shared.link.loss(peer);
+        let error = self.shared.peer_table.loss(peer);
         self.unshare(peer);
         for ticket in 0..self.transfers.entries.len() as u32 {
             if let Some(operation) = self.transfers.find(ticket).filter(|operation| operation.peer == peer) {
-                (operation.answers, operation.offloads, operation.source_lent) = (0, 0, false);
+                (operation.answers, operation.posted, operation.source_in_use) = (0, 0, false);
                 operation.fail(Some(error));
-                self.shared.link.list(peer).unflushed = true;
+                self.shared.peer_table.list(peer).unflushed = true;
                 self.settle(ticket);
             }
         }

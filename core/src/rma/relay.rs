@@ -28,10 +28,10 @@ impl Shared {
         let copier = self.devices.copier()?;
         // A peer that takes nothing gets no buffer. An answer always has room.
         if lane == Lane::Request && !copier.has(reader, from, position, len as u64) {
-            self.link.open_buffer(peer, lane, len)?;
+            self.peer_table.open_buffer(peer, lane, len)?;
         }
         let buffer = copier.read(reader, from, position, len as u64)?;
-        self.link.send(peer, lane, head, buffer.part(0, len))?;
+        self.peer_table.send(peer, lane, head, buffer.part(0, len))?;
         copier.advance(reader, from, position + len as u64);
         Ok(())
     }
@@ -52,7 +52,7 @@ impl Shared {
     pub(crate) fn fetch_payload(&mut self, message: &mut Message<'_>) -> Result<(), Error> {
         let range = message.payload.range().filter(|_| message.envelope.kind == Kind::Long);
         if let Some((memory, _)) = self.regions.local_on_device(range)? {
-            at_most(memory.len as usize, self.link.payload_bytes_max)?;
+            at_most(memory.len as usize, self.peer_table.payload_bytes_max)?;
             message.payload = self.devices.copier()?.read_now(memory.address, memory.len as usize)?.into();
         }
         Ok(())

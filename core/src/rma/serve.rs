@@ -42,7 +42,7 @@ impl Endpoint {
     pub(super) fn acknowledge(&mut self, peer: Peer, ticket: u32, error: Option<Error>) {
         if ticket != UNTRACKED || error.is_some() {
             let ack = Ack::new(ticket, error);
-            let _ = self.shared.link.send(
+            let _ = self.shared.peer_table.send(
                 peer,
                 Lane::Reply,
                 Head::library(Type::Ack, ack.as_bytes()),
@@ -55,7 +55,9 @@ impl Endpoint {
     fn access_in(&self, frame: &mut Frame<'_>) -> Result<Access, Malformed> {
         let access: Access = frame.take()?;
         let inside = access.position.checked_add(access.len).is_some_and(|end| end <= access.total);
-        (inside && access.len <= self.shared.link.payload_bytes_max as u64).then_some(access).ok_or(Malformed)
+        (inside && access.len <= self.shared.peer_table.payload_bytes_max as u64)
+            .then_some(access)
+            .ok_or(Malformed)
     }
 
     /// The memory of the whole transfer that a frame is part of.
@@ -95,7 +97,7 @@ impl Endpoint {
             true => self.shared.get_on_device(peer, access, head)?,
             false => (self.accessed(access))
                 .and_then(|memory| {
-                    self.shared.link.send_with(peer, Lane::Reply, head, access.len as usize, |buffer| {
+                    self.shared.peer_table.send_with(peer, Lane::Reply, head, access.len as usize, |buffer| {
                         for (at, place) in access.pattern.runs(access.position, buffer.len()) {
                             memory.skip(at).read(&mut buffer[place]);
                         }
@@ -113,7 +115,7 @@ impl Endpoint {
         match self.shared.regions.memory(update.region).and_then(|memory| apply_update(update, memory)) {
             Ok(old) if update.ticket != UNTRACKED => {
                 let data = Data { ticket: update.ticket, reserved: 0, position: 0 };
-                let _ = self.shared.link.send(
+                let _ = self.shared.peer_table.send(
                     peer,
                     Lane::Reply,
                     Head::library(Type::Data, data.as_bytes()),
@@ -139,7 +141,7 @@ impl Endpoint {
             return Ok(());
         }
         let is_flush = matches!(self.answered(peer, ack.ticket)?.work, Work::Flush { holds: false });
-        let failure = &mut self.shared.link.peers[peer.index()].queue.failure;
+        let failure = &mut self.shared.peer_table.peers[peer.index()].queue.failure;
         let earlier = if is_flush { core::mem::take(failure).error() } else { None };
         let operation = self.transfers.get(ack.ticket);
         operation.fail(earlier.or(ack.error()));
@@ -177,7 +179,7 @@ impl Endpoint {
         match *event {
             Event::Lost(peer) => self.fail_operations(peer),
             Event::SourceRead(ticket) => {
-                self.transfers.get(ticket.operation).source_lent = false;
+                self.transfers.get(ticket.operation).source_in_use = false;
                 self.settle(ticket.operation);
             }
             Event::Finished(ticket, result) => {
@@ -186,9 +188,9 @@ impl Endpoint {
                     operation.sink.load(ticket.position as usize, data);
                 }
                 operation.fail(result.err());
-                operation.offloads -= 1;
-                operation.source_lent &= operation.offloads > 0;
-                self.shared.link.peers[operation.peer.index()].queue.offloads -= 1;
+                operation.posted -= 1;
+                operation.source_in_use &= operation.posted > 0;
+                self.shared.peer_table.peers[operation.peer.index()].queue.posted -= 1;
                 self.settle(ticket.operation);
             }
             Event::Frames(_) => {}

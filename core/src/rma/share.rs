@@ -15,51 +15,51 @@ impl Endpoint {
     /// Where this endpoint's copies reach the device region of `peer`, if they do. [`Error::Full`] until
     /// that is known.
     pub(super) fn imported(&mut self, peer: Peer, region: RegionId) -> Result<Option<Place>, Error> {
-        let (link, Some(devices)) = (&mut self.shared.link, self.shared.devices.get()) else {
+        let (peer_table, Some(devices)) = (&mut self.shared.peer_table, self.shared.devices.get()) else {
             return Ok(None);
         };
-        if !devices.copier.device().is_near(link.rank(peer), &link.transport.capabilities(peer)) {
+        if !devices.copier.device().is_near(peer_table.rank(peer), &peer_table.transport.capabilities(peer)) {
             return Ok(None);
         }
-        match devices.holdings.import(peer, region) {
+        match devices.ipc_cache.import(peer, region) {
             Some(Import::Asked) => return Err(Error::Full),
             Some(Import::Refused) => return Ok(None),
             Some(Import::Deferred) => {
-                devices.holdings.close(devices.copier.device(), |owner, id| (owner, id) == (peer, region));
+                devices.ipc_cache.close(devices.copier.device(), |owner, id| (owner, id) == (peer, region));
                 return Ok(None);
             }
             Some(Import::Mapped(memory, _)) => return Ok(Some(Place::Device(devices.kind, *memory))),
             None => {}
         }
-        let Some(entry) = devices.holdings.import_vacancy() else { return Ok(None) };
+        let Some(entry) = devices.ipc_cache.import_vacancy() else { return Ok(None) };
         let naming = Naming { ticket: UNTRACKED, region };
-        link.send(peer, Lane::Request, Head::library(Type::Share, naming.as_bytes()), Span::EMPTY)?;
+        peer_table.send(peer, Lane::Request, Head::library(Type::Share, naming.as_bytes()), Span::EMPTY)?;
         *entry = Some((peer, region, Import::Asked));
         Err(Error::Full)
     }
 
     /// Whether the answer about this region is on its way.
     pub(super) fn has_asked(&mut self, peer: Peer, region: RegionId) -> bool {
-        let import = self.shared.devices.get().and_then(|devices| devices.holdings.import(peer, region));
+        let import = self.shared.devices.get().and_then(|devices| devices.ipc_cache.import(peer, region));
         matches!(import, Some(Import::Asked))
     }
 
     pub(super) fn serve_share(&mut self, peer: Peer, Naming { region, .. }: Naming) {
-        let is_own_rank = self.shared.link.rank(peer) == self.rank();
+        let is_own_rank = self.shared.peer_table.rank(peer) == self.rank();
         let refusal = |offset| Grant { region, len: 0, export: Export { offset, ..Export::new_zeroed() } };
         let grant = match (self.shared.regions.on_device(region), self.shared.devices.get()) {
-            (Ok(memory), Some(devices)) if !devices.holdings.is_closing(region) => {
+            (Ok(memory), Some(devices)) if !devices.ipc_cache.is_closing(region) => {
                 let export = match is_own_rank {
                     true => Some(Export { offset: memory.address, ..Export::new_zeroed() }),
                     false => devices.copier.device().export(memory.address),
                 };
-                (export.filter(|_| memory.len > 0 && devices.holdings.grant(peer, region, memory.address)))
+                (export.filter(|_| memory.len > 0 && devices.ipc_cache.grant(peer, region, memory.address)))
                     .map_or(refusal(0), |export| Grant { region, len: memory.len, export })
             }
             // A segment keeps its key when it is replaced, so the next may be mapped.
             _ => refusal(1),
         };
-        let _ = self.shared.link.send(
+        let _ = self.shared.peer_table.send(
             peer,
             Lane::Reply,
             Head::library(Type::Grant, grant.as_bytes()),
@@ -72,9 +72,9 @@ impl Endpoint {
         peer: Peer,
         Grant { region, len, export }: Grant,
     ) -> Result<(), Malformed> {
-        let is_own_rank = self.shared.link.rank(peer) == self.rank();
+        let is_own_rank = self.shared.peer_table.rank(peer) == self.rank();
         let devices = self.shared.devices.get().ok_or(Malformed)?;
-        let import = devices.holdings.import(peer, region).filter(|import| matches!(import, Import::Asked));
+        let import = devices.ipc_cache.import(peer, region).filter(|import| matches!(import, Import::Asked));
         let import = import.ok_or(Malformed)?;
         *import = match len {
             0 if export.offset == 0 => Import::Refused,
@@ -100,7 +100,7 @@ impl Endpoint {
     pub(super) fn close_imports(&mut self, is_chosen: impl Fn(Peer, RegionId) -> bool) {
         if let Some(devices) = self.shared.devices.get() {
             devices.copier.drain();
-            devices.holdings.close(devices.copier.device(), is_chosen);
+            devices.ipc_cache.close(devices.copier.device(), is_chosen);
         }
     }
 
@@ -111,16 +111,16 @@ impl Endpoint {
             .devices
             .get()
             .into_iter()
-            .for_each(|devices| devices.holdings.forget_grants(|peer, _| peer.0 < size));
+            .for_each(|devices| devices.ipc_cache.forget_grants(|peer, _| peer.0 < size));
     }
 
     /// Polls until no peer has this region mapped, and nothing is copied to or from it. With no region, for
     /// all of them and for good.
     pub(crate) fn revoke(&mut self, region: Option<RegionId>) {
         let Some(devices) = self.shared.devices.get() else { return };
-        devices.holdings.closing = Some(region);
+        devices.ipc_cache.closing = Some(region);
         while let Some((peer, region)) =
-            self.shared.devices.get().and_then(|devices| devices.holdings.granted(region))
+            self.shared.devices.get().and_then(|devices| devices.ipc_cache.granted(region))
         {
             // It fails only if the peer is gone, and its mapping with it.
             let _ = self.submit(Operation::new(peer, Work::Revoke(region), Counter::OWN.into()), Mode::Block);
@@ -128,10 +128,10 @@ impl Endpoint {
                 .devices
                 .get()
                 .into_iter()
-                .for_each(|devices| devices.holdings.forget_grants(|to, id| (to, id) == (peer, region)));
+                .for_each(|devices| devices.ipc_cache.forget_grants(|to, id| (to, id) == (peer, region)));
         }
         if let Some(devices) = self.shared.devices.get().filter(|_| region.is_some()) {
-            devices.holdings.closing = None;
+            devices.ipc_cache.closing = None;
             devices.copier.reset();
         }
     }
@@ -141,7 +141,7 @@ impl Endpoint {
         self.close_imports(|owner, _| owner == peer);
         if let Some(devices) = self.shared.devices.get() {
             devices.copier.lose(peer);
-            devices.holdings.forget_grants(|to, _| to == peer);
+            devices.ipc_cache.forget_grants(|to, _| to == peer);
             self.reap_copies();
         }
     }

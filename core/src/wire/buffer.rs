@@ -1,4 +1,4 @@
-//! The memory that a driver lends: a [`TxBuffer`] to build frames in, and a [`RxBatch`] to read them from.
+//! The memory that a driver lends: a [`TxBuffer`] to build frames in, and an [`RxBatch`] to read them from.
 //! The only stores and loads that publish a frame are here.
 #![allow(unsafe_code)]
 
@@ -12,7 +12,7 @@ use zerocopy::FromZeros;
 
 /// A word that the sender loads after each frame. While it is zero, the driver is notified.
 ///
-/// No fence stands between the frame and that load. Whoever clears a bell and relies on hearing of later
+/// No fence stands between the frame and that load. Whoever clears a doorbell and relies on hearing of later
 /// frames first makes the sender's stores visible, as `membarrier` does, and then looks again.
 #[derive(Clone, Copy, Debug, FromZeros)]
 pub struct Doorbell(*const u32);
@@ -23,11 +23,11 @@ unsafe impl Send for Doorbell {}
 impl Doorbell {
     /// Notifies after every frame.
     pub const ALWAYS: Self = Self(&0);
-    /// Never notifies.
+    /// Never kicks the driver.
     pub const NEVER: Self = Self(&1);
 
     /// # Safety
-    /// `word` outlives every window that holds the bell.
+    /// `word` outlives every transmit buffer that holds the doorbell.
     #[inline]
     pub const unsafe fn new(word: &AtomicU32) -> Self {
         Self(word.as_ptr())
@@ -39,7 +39,7 @@ impl Doorbell {
 pub struct TxBuffer {
     cursor: *mut u8,
     end: *mut u8,
-    bell: Doorbell,
+    doorbell: Doorbell,
     inline_bytes_max: usize,
 }
 
@@ -50,17 +50,22 @@ impl TxBuffer {
     /// Lends `room`, which starts at a multiple of 16. Payloads longer than `inline_bytes_max` go
     /// through [`reserve_payload`](crate::driver::Channel::reserve_payload).
     #[inline]
-    pub fn new(room: Span, inline_bytes_max: usize, bell: Doorbell) -> Self {
+    pub fn new(room: Span, inline_bytes_max: usize, doorbell: Doorbell) -> Self {
         assert!(room.as_ptr().addr().is_multiple_of(FRAME_ALIGNMENT));
-        Self { cursor: room.as_ptr(), end: room.as_ptr().wrapping_add(room.len()), bell, inline_bytes_max }
+        Self {
+            cursor: room.as_ptr(),
+            end: room.as_ptr().wrapping_add(room.len()),
+            doorbell,
+            inline_bytes_max,
+        }
     }
 
-    /// A window that has never been lent.
+    /// A transmit buffer that has never had room.
     pub fn closed() -> Self {
         Self::new_zeroed()
     }
 
-    /// Where the next frame would go, so where the published ones end. Null until first lent.
+    /// Where the next frame would go, so where the published ones end. Null until it first has room.
     #[inline]
     pub fn cursor(&self) -> *mut u8 {
         self.cursor
@@ -109,13 +114,13 @@ impl TxBuffer {
         debug_assert!(frame.as_ptr() == self.cursor && header.frame_bytes(self.room()) == Ok(frame.len()));
         frame.part(4, 4).write(&header.second.to_le_bytes());
         self.cursor = frame.as_ptr().wrapping_add(frame.len());
-        let bell = self.bell.0;
-        // SAFETY: the frame is aligned and not empty, and a window with room has a bell.
+        let doorbell = self.doorbell.0;
+        // SAFETY: the frame is aligned and not empty, and a transmit buffer with room has a doorbell.
         unsafe {
             // Release: pairs with the acquire in `header_at`.
             span::store(frame.as_ptr().cast(), header.first, Ordering::Release);
             compiler_fence(Ordering::SeqCst);
-            span::load(bell, Ordering::Relaxed) == 0
+            span::load(doorbell, Ordering::Relaxed) == 0
         }
     }
 }

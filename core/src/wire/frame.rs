@@ -75,7 +75,7 @@ pub(crate) enum Type {
     Ack,
     /// What a `Get` or an `Atomic` read.
     Data,
-    /// A member's share of a collective's opening exchange.
+    /// A member's share of a collective's eager phase.
     Exchange,
     /// A member can take its next `Bulk` leg.
     Ready,

@@ -39,23 +39,23 @@ pub struct Writer {
     ring: Ring,
     lap: u32,
     inline_bytes_max: usize,
-    bell: Doorbell,
+    doorbell: Doorbell,
 }
 
 impl Writer {
-    /// The other arguments are those of the windows that it will lend.
-    pub fn new(ring: Ring, inline_bytes_max: usize, bell: Doorbell) -> Self {
-        Self { ring, lap: ring.first_lap(), inline_bytes_max, bell }
+    /// The other arguments are those of the transmit buffers that it will lend.
+    pub fn new(ring: Ring, inline_bytes_max: usize, doorbell: Doorbell) -> Self {
+        Self { ring, lap: ring.first_lap(), inline_bytes_max, doorbell }
     }
 
-    /// Extends `window` as far as the reader allows, and says whether it now has `bytes` of room.
+    /// Extends `tx_buffer` as far as the reader allows, and says whether it now has `bytes` of room.
     ///
     /// Even a refusal may have published a frame that skips the ring's end, so the caller wakes a reader
     /// that may be asleep. Once the reader has caught up, any `bytes` up to the ring's length are granted.
-    pub fn reserve(&mut self, window: &mut TxBuffer, bytes: usize) -> bool {
+    pub fn reserve(&mut self, tx_buffer: &mut TxBuffer, bytes: usize) -> bool {
         let frames = self.ring.frames;
         let mut at =
-            if window.cursor().is_null() { 0 } else { window.cursor().addr() - frames.as_ptr().addr() };
+            if tx_buffer.cursor().is_null() { 0 } else { tx_buffer.cursor().addr() - frames.as_ptr().addr() };
         // Acquire: pairs with the release in `Reader::release`.
         let released = self.ring.released.load(Ordering::Acquire);
         let rest = frames.len() - at;
@@ -68,7 +68,7 @@ impl Writer {
             at = 0;
         }
         let room = self.free_until(released).saturating_sub(at);
-        *window = TxBuffer::new(frames.part(at, room), self.inline_bytes_max, self.bell);
+        *tx_buffer = TxBuffer::new(frames.part(at, room), self.inline_bytes_max, self.doorbell);
         room >= bytes
     }
 
@@ -129,7 +129,7 @@ impl Reader {
         let at = frames.len() - self.rest.len();
         frames.part(self.zeroed, at - self.zeroed).zero();
         let position = self.lap.wrapping_add(at as u32);
-        // Release: pairs with the acquire in `Writer::lend`.
+        // Release: pairs with the acquire in `Writer::reserve`.
         self.ring.released.store(position, Ordering::Release);
         if self.rest.is_empty() {
             (self.lap, self.rest) = (position, frames);

@@ -3,7 +3,7 @@
 //! A link is the two channels of one direction: link `n` has channels `2n` and `2n + 1`, and link `n ^ 1`
 //! runs the other way.
 
-use super::agenda::Event;
+use super::event_queue::Event;
 use super::{StationId, World};
 use amring_core::Peer;
 use amring_core::driver::Lane;
@@ -66,7 +66,7 @@ impl World {
     #[inline]
     fn has_room(&self, channel: usize) -> bool {
         let queued = self.channels[channel].queued;
-        queued == 0 || (queued < self.queue_bytes && !self.weather.has_tiny_queues())
+        queued == 0 || (queued < self.queue_bytes && !self.active_faults.has_tiny_queues())
     }
 
     /// Whether `station` may send a frame of any length.
@@ -80,7 +80,7 @@ impl World {
         let channel = self.channel(station, target, lane);
         if !self.has_room(channel) {
             self.channels[channel].sender_waits = true;
-        } else if lane == Lane::Request && self.agenda.one_in(REFUSED_ONE_IN) {
+        } else if lane == Lane::Request && self.event_queue.one_in(REFUSED_ONE_IN) {
             self.wake(rank);
         } else {
             return true;
@@ -97,8 +97,8 @@ impl World {
         let target = self.stations[station as usize].target(peer);
         let index = self.channel(station, target, lane);
         self.frames += 1;
-        self.agenda.record(index as u64);
-        self.agenda.record_bytes(frame.as_bytes());
+        self.event_queue.record(index as u64);
+        self.event_queue.record_bytes(frame.as_bytes());
         let channel = &mut self.channels[index];
         channel.queued += size_of_val(frame);
         channel.sent.extend(frame);
@@ -108,13 +108,14 @@ impl World {
             channel.flights.push_back((0, frame.len()));
             self.transmit_soon(index as u32 / 2);
         } else {
-            let due = self.agenda.arrival(&mut self.stations[station as usize].free_at, size_of_val(frame));
+            let due =
+                self.event_queue.arrival(&mut self.stations[station as usize].free_at, size_of_val(frame));
             if channel.flights.is_empty() {
-                self.agenda.at(due, Event::Arrive(index as u32));
+                self.event_queue.at(due, Event::Arrive(index as u32));
             }
             channel.flights.push_back((due, frame.len()));
         }
-        self.has_room(index) && (lane == Lane::Reply || !self.agenda.one_in(2))
+        self.has_room(index) && (lane == Lane::Reply || !self.event_queue.one_in(2))
     }
 
     /// Lands the first frame in flight, and those that were waiting behind it.
@@ -122,13 +123,14 @@ impl World {
     pub(super) fn arrive(&mut self, index: u32) {
         let Channel { from, to, .. } = self.channels[index as usize];
         let is_severed = self.stations[to as usize].severed.contains(&from);
-        if is_severed || self.weather.parks(self.rank_of(from), self.rank_of(to), Event::Arrive(index)) {
+        if is_severed || self.active_faults.parks(self.rank_of(from), self.rank_of(to), Event::Arrive(index))
+        {
             return;
         }
         let channel = &mut self.channels[index as usize];
         while let Some(&(due, blocks)) = channel.flights.front() {
-            if due > self.agenda.now {
-                self.agenda.at(due, Event::Arrive(index));
+            if due > self.event_queue.now {
+                self.event_queue.at(due, Event::Arrive(index));
                 break;
             }
             channel.flights.pop_front();

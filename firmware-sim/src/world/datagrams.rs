@@ -4,8 +4,8 @@
 //! thread. Only a run with such a fault uses them.
 
 use super::World;
-use super::agenda::{Agenda, Event, NEVER};
 use super::channels::{Block, Channel};
+use super::event_queue::{Event, EventQueue, NEVER};
 use crate::heap::Pages;
 use crate::port::PAYLOAD_BYTES_MAX;
 use crate::{Disruption, Incident};
@@ -73,10 +73,10 @@ pub(super) struct Datagrams {
 
 impl Datagrams {
     /// The seed also decides the sizes of datagrams and buffers, and how soon the counters wrap.
-    pub fn new(incidents: &[Incident], agenda: &mut Agenda) -> Self {
+    pub fn new(incidents: &[Incident], event_queue: &mut EventQueue) -> Self {
         let are_used = incidents.iter().any(|incident| incident.disruption.is_lossy());
-        let ticks = |count: u64| (count * agenda.tick).min(600_000_000_000);
-        let buffer_bytes = frame_bytes_max(PAYLOAD_BYTES_MAX) * agenda.random.u32(1..=2) as usize;
+        let ticks = |count: u64| (count * event_queue.tick).min(600_000_000_000);
+        let buffer_bytes = frame_bytes_max(PAYLOAD_BYTES_MAX) * event_queue.random.u32(1..=2) as usize;
         let config = Config {
             send_bytes: buffer_bytes,
             receive_bytes: buffer_bytes,
@@ -87,10 +87,10 @@ impl Datagrams {
             round_trip_ns: ticks(16),
             timeout_ns_min: ticks(32),
             timeout_ns_max: ticks(4096),
-            origin: u32::MAX - (agenda.random.u32(..1 << 20) >> agenda.random.u32(..20)),
+            origin: u32::MAX - (event_queue.random.u32(..1 << 20) >> event_queue.random.u32(..20)),
             ..Config::new(PAYLOAD_BYTES_MAX)
         };
-        let buffer = vec![0; [548, 1472, 8972][agenda.random.u32(..3) as usize]];
+        let buffer = vec![0; [548, 1472, 8972][event_queue.random.u32(..3) as usize]];
         Self {
             are_used,
             harmed: 0,
@@ -114,14 +114,14 @@ impl Datagrams {
 impl World {
     /// Has the link's sender transmit once the present turn is over, so that its frames are packed.
     pub(super) fn transmit_soon(&mut self, link: u32) {
-        self.set_timer(link, self.agenda.now);
+        self.set_timer(link, self.event_queue.now);
     }
 
     fn set_timer(&mut self, link: u32, due: u64) {
-        let (end, due) = (self.datagrams.end(link), due.max(self.agenda.now));
+        let (end, due) = (self.datagrams.end(link), due.max(self.event_queue.now));
         if due < end.due {
             end.due = due;
-            self.agenda.at(due, Event::Timer(link));
+            self.event_queue.at(due, Event::Timer(link));
         }
     }
 
@@ -142,14 +142,16 @@ impl World {
     }
 
     pub(super) fn take_timer(&mut self, link: u32) {
-        let (now, (from, to)) = (self.agenda.now, self.ranks_of(link));
+        let (now, (from, to)) = (self.event_queue.now, self.ranks_of(link));
         let end = self.datagrams.end(link);
         if end.due > now {
             return;
         }
-        let is_silent = end.connection.unanswered_ns(now) > PROBING_TICKS * self.agenda.tick;
+        let is_silent = end.connection.unanswered_ns(now) > PROBING_TICKS * self.event_queue.tick;
         let event = Event::Timer(link);
-        if is_silent && (self.weather.parks(from, to, event) || self.weather.parks(to, from, event)) {
+        if is_silent
+            && (self.active_faults.parks(from, to, event) || self.active_faults.parks(to, from, event))
+        {
             return;
         }
         end.due = NEVER;
@@ -164,7 +166,8 @@ impl World {
         }
         let repeated = self.datagrams.end(link).connection.statistics().retransmitted;
         let mut buffer = std::mem::take(&mut self.datagrams.buffer);
-        while let Some(len) = self.datagrams.end(link).connection.transmit(self.agenda.now, &mut buffer) {
+        while let Some(len) = self.datagrams.end(link).connection.transmit(self.event_queue.now, &mut buffer)
+        {
             self.launch(link, buffer[..len].to_vec());
         }
         self.datagrams.buffer = buffer;
@@ -178,10 +181,11 @@ impl World {
         let (from, to) = self.ranks_of(link);
         let sender = &mut self.stations[self.channels[2 * link as usize].from as usize];
         let end = self.datagrams.end(link);
-        end.last_arrival = end.last_arrival.max(self.agenda.arrival(&mut sender.free_at, datagram.len()));
+        end.last_arrival =
+            end.last_arrival.max(self.event_queue.arrival(&mut sender.free_at, datagram.len()));
         let (mut due, mut copies) = (end.last_arrival, 1);
-        let (random, late) = (&mut self.agenda.random, 32 * self.agenda.tick);
-        for disruption in self.weather.active() {
+        let (random, late) = (&mut self.event_queue.random, 32 * self.event_queue.tick);
+        for disruption in self.active_faults.active() {
             match *disruption {
                 Disruption::Loss(share) if random.u8(..100) < share => copies = 0,
                 Disruption::Duplication(share) if random.u8(..100) < share => copies *= 2,
@@ -198,14 +202,14 @@ impl World {
         for datagram in std::iter::repeat_n(datagram, copies) {
             self.datagrams.launched = self.datagrams.launched.wrapping_add(1);
             self.datagrams.flights.insert(self.datagrams.launched, (link, datagram));
-            self.agenda.at(due, Event::Datagram(self.datagrams.launched));
-            due += self.agenda.jitter();
+            self.event_queue.at(due, Event::Datagram(self.datagrams.launched));
+            due += self.event_queue.jitter();
         }
     }
 
     pub(super) fn take_datagram(&mut self, id: u32) {
         let (from, to) = self.ranks_of(self.datagrams.flights[&id].0);
-        if self.weather.parks(from, to, Event::Datagram(id)) {
+        if self.active_faults.parks(from, to, Event::Datagram(id)) {
             return;
         }
         let Some((link, datagram)) = self.datagrams.flights.remove(&id) else { return };
@@ -213,7 +217,7 @@ impl World {
         if self.has_given_up(back) {
             return;
         }
-        if self.datagrams.end(back).connection.receive(self.agenda.now, &datagram).is_err() {
+        if self.datagrams.end(back).connection.receive(self.event_queue.now, &datagram).is_err() {
             return self.meters(back).discarded_packets.add(1);
         }
         for (lane, channel) in Lane::BOTH.into_iter().zip(2 * link..) {

@@ -1,6 +1,6 @@
 //! Telling endpoints that a peer is gone: each in its own time, and after the frames that did arrive.
 
-use super::agenda::Event;
+use super::event_queue::Event;
 use super::{Notice, StationId, World};
 use amring_core::Peer;
 
@@ -24,8 +24,8 @@ impl World {
     }
 
     fn schedule_loss(&mut self, station: StationId, lost: StationId) {
-        let delay = self.agenda.tick * self.agenda.random.u64(1..64);
-        self.agenda.after(delay, Event::Lost(station, lost));
+        let delay = self.event_queue.tick * self.event_queue.random.u64(1..64);
+        self.event_queue.after(delay, Event::Lost(station, lost));
     }
 
     /// Nothing more arrives at `station` from `lost`, and it is told so. Only a crash takes frames with it.

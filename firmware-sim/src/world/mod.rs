@@ -2,7 +2,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `agenda` | The clock, the seeded generator, the events to come and the digest |
+//! | `event_queue` | The clock, the seeded generator, the events to come and the digest |
 //! | `shared` | The handle that ranks hold |
 //! | `ranks` | Who sleeps, who wakes, and who is stuck |
 //! | `stations` | Each endpoint's memory, its peers and its news |
@@ -10,28 +10,28 @@
 //! | `channels` | Frames on their way, and back-pressure |
 //! | `transfers` | Puts and gets, which happen late and out of order |
 //! | `datagrams` | Frames over links that lose things, by the core's reliable delivery |
-//! | `weather` | The faults that hold now |
+//! | `active_faults` | The faults that hold now |
 
-mod agenda;
+mod active_faults;
 mod channels;
 mod datagrams;
+mod event_queue;
 mod losses;
 mod ranks;
 mod shared;
 mod stations;
 mod transfers;
-mod weather;
 
-pub(crate) use agenda::nanoseconds;
 pub(crate) use channels::Block;
+pub(crate) use event_queue::nanoseconds;
 pub(crate) use shared::SharedWorld;
 pub(crate) use stations::{NAMED_PEERS_MAX, Notice, StationId};
 
 use crate::device::Allocations;
 use crate::window::CachedWindow;
 use crate::{Failure, Problem, Report, Seed, Simulation};
-use agenda::{Agenda, Event};
 use amring_core::{Name, Rank};
+use event_queue::{Event, EventQueue};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -44,7 +44,7 @@ pub(crate) enum Turn {
 
 pub(crate) struct World {
     seed: Seed,
-    agenda: Agenda,
+    event_queue: EventQueue,
     ranks: ranks::Ranks,
     stations: Vec<stations::Station>,
     /// The stations that ranks have created.
@@ -52,7 +52,7 @@ pub(crate) struct World {
     channels: Vec<channels::Channel>,
     transfers: transfers::Transfers,
     datagrams: datagrams::Datagrams,
-    weather: weather::Weather,
+    active_faults: active_faults::ActiveFaults,
     window: Option<Arc<Mutex<CachedWindow>>>,
     allocations: Arc<Mutex<Allocations>>,
     queue_bytes: usize,
@@ -62,23 +62,23 @@ pub(crate) struct World {
 
 impl World {
     pub fn new(simulation: &Simulation, seed: Seed) -> Self {
-        let mut agenda = Agenda::new(seed.number(), &simulation.links);
+        let mut event_queue = EventQueue::new(seed.number(), &simulation.links);
         let drawn = (0..).zip(simulation.drawn(seed)).filter(|&(index, _)| seed.keeps(index));
         let incidents: Vec<_> = simulation.script.iter().cloned().chain(drawn.map(|drawn| drawn.1)).collect();
         Self {
             seed,
             window: None,
             allocations: Arc::default(),
-            ranks: ranks::Ranks::new(simulation, &mut agenda),
+            ranks: ranks::Ranks::new(simulation, &mut event_queue),
             stations: (0..simulation.size)
                 .map(|rank| stations::Station::new(Rank(rank).into(), simulation.size))
                 .collect(),
             directory: BTreeMap::new(),
             channels: Vec::new(),
             transfers: transfers::Transfers::default(),
-            datagrams: datagrams::Datagrams::new(&incidents, &mut agenda),
-            weather: weather::Weather::new(incidents, &mut agenda),
-            agenda,
+            datagrams: datagrams::Datagrams::new(&incidents, &mut event_queue),
+            active_faults: active_faults::ActiveFaults::new(incidents, &mut event_queue),
+            event_queue,
             queue_bytes: simulation.links.queue_bytes,
             frames: 0,
             ended: None,
@@ -97,23 +97,23 @@ impl World {
     }
 
     pub fn now(&self) -> u64 {
-        self.agenda.now
+        self.event_queue.now
     }
 
     pub fn digest(&self) -> u64 {
-        self.agenda.digest
+        self.event_queue.digest
     }
 
     /// Ends the run. The last word counts.
     pub fn end(&mut self, verdict: Result<(), Problem>) {
-        self.agenda.record(if verdict.is_ok() { 1 } else { 2 });
+        self.event_queue.record(if verdict.is_ok() { 1 } else { 2 });
         self.ended = Some(verdict);
     }
 
     #[inline]
     fn next_turn(&mut self, until: u64) -> Option<Turn> {
         while self.ended.is_none() {
-            let event = self.agenda.pop(until)?;
+            let event = self.event_queue.pop(until)?;
             if let Some(turn) = self.happen(event) {
                 return Some(turn);
             }
@@ -145,7 +145,7 @@ impl World {
             steps: self.ranks.steps,
             frames: self.frames,
             harmed_datagrams: self.datagrams.harmed,
-            incidents: self.weather.begun(),
+            incidents: self.active_faults.begun(),
             ranks: self.ranks.activities(),
         }
     }

@@ -1,7 +1,7 @@
 //! Sleeping and waking. Computing takes no virtual time, so a rank's turn lasts until it waits, or until
 //! it has asked in vain often enough to be waiting in a loop of its own.
 
-use super::agenda::{Agenda, Event, NEVER};
+use super::event_queue::{Event, EventQueue, NEVER};
 use super::{Turn, World};
 use crate::{Activity, Phase, Problem, Simulation};
 use amring_core::Rank;
@@ -20,7 +20,7 @@ struct RankState {
     phase: Phase,
     /// Something has happened that its next sleep must not miss.
     has_news: bool,
-    /// A `Wake` is in the agenda.
+    /// A `Wake` is in the event queue.
     is_waking: bool,
     /// Its earliest `Alarm`. A sleep may end early, so a later one is not added while this stands.
     alarm_at: u64,
@@ -43,10 +43,10 @@ pub(super) struct Ranks {
 }
 
 impl Ranks {
-    pub fn new(simulation: &Simulation, agenda: &mut Agenda) -> Self {
+    pub fn new(simulation: &Simulation, event_queue: &mut EventQueue) -> Self {
         let state = |rank| {
-            let delay = agenda.jitter();
-            agenda.after(delay, Event::Wake(Rank(rank)));
+            let delay = event_queue.jitter();
+            event_queue.after(delay, Event::Wake(Rank(rank)));
             RankState {
                 activity: Activity::Running,
                 phase: Phase::Joining,
@@ -125,7 +125,7 @@ impl World {
 
     pub(super) fn remove(&mut self, rank: Rank, activity: Activity) {
         self.ranks.states[rank.index()].activity = activity;
-        self.ranks.note_progress(self.agenda.now);
+        self.ranks.note_progress(self.event_queue.now);
         (self.ranks.living, self.ranks.running) = (self.ranks.living - 1, None);
         if self.ranks.living == 0 && self.ended.is_none() {
             self.end(Ok(()));
@@ -136,8 +136,8 @@ impl World {
     #[inline]
     pub fn note_progress(&mut self, rank: Rank) {
         let state = &mut self.ranks.states[rank.index()];
-        (state.idle_since, state.fruitless_calls) = (self.agenda.now, 0);
-        self.ranks.note_progress(self.agenda.now);
+        (state.idle_since, state.fruitless_calls) = (self.event_queue.now, 0);
+        self.ranks.note_progress(self.event_queue.now);
     }
 
     /// Ends the sleep of `rank` soon, or else its next one.
@@ -147,8 +147,8 @@ impl World {
         state.has_news = true;
         if !state.is_waking && self.ranks.running != Some(rank) {
             state.is_waking = true;
-            let delay = self.agenda.jitter() / 4;
-            self.agenda.after(delay, Event::Wake(rank));
+            let delay = self.event_queue.jitter() / 4;
+            self.event_queue.after(delay, Event::Wake(rank));
         }
     }
 
@@ -160,9 +160,9 @@ impl World {
     pub fn sleep(&mut self, rank: Rank, awaited: Awaited, timeout_ns: Option<u64>, is_fresh: bool) {
         let state = &mut self.ranks.states[rank.index()];
         if is_fresh {
-            state.idle_since = self.agenda.now;
+            state.idle_since = self.event_queue.now;
         }
-        let idle = self.agenda.now - state.idle_since;
+        let idle = self.event_queue.now - state.idle_since;
         let naps = matches!(awaited, Awaited::Condition(_)) && idle < CONDITION_PATIENCE;
         let nap = if naps { (idle / 4).max(CONDITION_NAP_MIN) } else { NEVER };
         let (activity, has_news) = (Activity::Waiting(awaited, state.phase), state.has_news);
@@ -173,7 +173,7 @@ impl World {
     }
 
     pub fn pause(&mut self, rank: Rank) {
-        let delay = self.agenda.jitter();
+        let delay = self.event_queue.jitter();
         self.leave_turn(rank, Activity::Polling, delay);
     }
 
@@ -195,7 +195,7 @@ impl World {
     }
 
     fn nap(&mut self, rank: Rank) {
-        let idle = self.agenda.now - self.ranks.states[rank.index()].idle_since;
+        let idle = self.event_queue.now - self.ranks.states[rank.index()].idle_since;
         self.leave_turn(rank, Activity::Polling, (idle / 64).clamp(POLL_NAP.0, POLL_NAP.1));
     }
 
@@ -205,10 +205,10 @@ impl World {
         (self.ranks.running, self.ranks.must_switch) = (None, true);
         let state = &mut self.ranks.states[rank.index()];
         (state.activity, state.fruitless_calls) = (activity, 0);
-        let due = self.agenda.now.saturating_add(timeout.max(1));
+        let due = self.event_queue.now.saturating_add(timeout.max(1));
         if due < state.alarm_at {
             state.alarm_at = due;
-            self.agenda.at(due, Event::Alarm(rank));
+            self.event_queue.at(due, Event::Alarm(rank));
         }
     }
 
@@ -226,7 +226,7 @@ impl World {
 
     pub(super) fn take_alarm(&mut self, rank: Rank) -> Option<Turn> {
         let state = &mut self.ranks.states[rank.index()];
-        if state.alarm_at != self.agenda.now {
+        if state.alarm_at != self.event_queue.now {
             return None;
         }
         state.alarm_at = NEVER;
@@ -236,7 +236,7 @@ impl World {
     /// The end of a stall wakes every rank, so a turn that falls in one is simply dropped.
     #[inline]
     fn give_turn(&mut self, rank: Rank) -> Option<Turn> {
-        if !self.ranks.lives(rank) || self.weather.stalls(rank) || !self.count_step() {
+        if !self.ranks.lives(rank) || self.active_faults.stalls(rank) || !self.count_step() {
             return None;
         }
         let state = &mut self.ranks.states[rank.index()];

@@ -3,7 +3,7 @@
 //! Each reads its source at one moment and writes its destination at another. The caller hears of either
 //! in that same moment, so memory that it touches any sooner is touched too soon.
 
-use super::agenda::Event;
+use super::event_queue::Event;
 use super::{Notice, StationId, World};
 use amring_core::driver::{Local, Posted, Transfer};
 use amring_core::{Error, Span};
@@ -43,11 +43,11 @@ fn length(transfer: &Transfer) -> usize {
 impl World {
     pub fn offload(&mut self, station: StationId, transfer: &Transfer) -> Posted {
         let state = &mut self.stations[station as usize];
-        if state.transfers >= if self.weather.has_tiny_queues() { 1 } else { IN_FLIGHT_MAX } {
+        if state.transfers >= if self.active_faults.has_tiny_queues() { 1 } else { IN_FLIGHT_MAX } {
             self.note_fruitless(self.rank_of(station));
             return Posted::Full;
         }
-        if self.agenda.one_in(DECLINED_ONE_IN) {
+        if self.event_queue.one_in(DECLINED_ONE_IN) {
             return Posted::Declined;
         }
         state.transfers += 1;
@@ -60,15 +60,15 @@ impl World {
 
     /// Mostly so late that a barrier would pass it, and otherwise soon enough to pass other transfers.
     fn schedule_transfer(&mut self, id: u32, flight: Flight) {
-        let mut due = self.agenda.now;
+        let mut due = self.event_queue.now;
         if let Some(data) = &flight.data {
             let sender = if flight.transfer.is_put { flight.from } else { flight.to };
-            due = self.agenda.arrival(&mut self.stations[sender as usize].free_at, data.len());
-            self.agenda.record_bytes(data);
+            due = self.event_queue.arrival(&mut self.stations[sender as usize].free_at, data.len());
+            self.event_queue.record_bytes(data);
         }
-        let ticks = if self.agenda.one_in(4) { 1 } else { 64 };
-        due = due.saturating_add(self.agenda.random.u64(..ticks * self.agenda.tick));
-        self.agenda.at(due, Event::Transfer(id));
+        let ticks = if self.event_queue.one_in(4) { 1 } else { 64 };
+        due = due.saturating_add(self.event_queue.random.u64(..ticks * self.event_queue.tick));
+        self.event_queue.at(due, Event::Transfer(id));
         self.transfers.flights.insert(id, flight);
     }
 
@@ -82,8 +82,8 @@ impl World {
         let flight = &self.transfers.flights[&id];
         let is_blocked = match (flight.transfer.is_put, flight.data.is_some()) {
             (true, false) => false,
-            (false, true) => self.weather.parks(target, caller, Event::Transfer(id)),
-            _ => self.weather.parks(caller, target, Event::Transfer(id)),
+            (false, true) => self.active_faults.parks(target, caller, Event::Transfer(id)),
+            _ => self.active_faults.parks(caller, target, Event::Transfer(id)),
         };
         if is_blocked {
             return;

@@ -7,7 +7,7 @@ use amring_core::Rank;
 use zerocopy::FromBytes;
 
 /// Plays a call in which `edit` sees each handshake message. Exactly those whose topic and body are intact must pass.
-pub fn greetings(is_local: bool, mut edit: impl FnMut(usize, &mut [u8])) {
+pub fn handshake(is_local: bool, mut edit: impl FnMut(usize, &mut [u8])) {
     let (key, ranks) = (*b"the key of a job", [Rank(3), Rank(5)]);
     let mut ends = [1, 2].map(|nonce| Handshake::new([nonce; 16], is_local));
     let purpose = Purpose { caller: ranks[0].into(), called: ranks[1].into(), stream_topic: 0 };

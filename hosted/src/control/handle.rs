@@ -126,8 +126,8 @@ impl ControlHandle {
         lock(&self.registry).serve(self.me().endpoint, topic, handler);
     }
 
-    /// Sends a control message to the peer's control handler for its topic, connecting first if need be. If there is no such
-    /// peer any more, the control handlers hear that it is lost.
+    /// Sends a control message to the peer's control handler for its topic, connecting first if need be. If there is
+    /// no such peer any more, the control handlers hear that it is lost.
     pub fn send(&self, to: Peer, message: ControlMessage) {
         let name = self.name(to);
         if lock(&self.registry).contact(self.me().endpoint, name) {

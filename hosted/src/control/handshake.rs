@@ -33,14 +33,14 @@ pub(super) struct Purpose {
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Greeting {
+struct Message {
     step: u32,
     purpose: Purpose,
     nonces: [Nonce; 2],
     proof: [u8; 16],
 }
 
-impl Greeting {
+impl Message {
     fn signed(self, key: &Key) -> Self {
         let digest = SipHasher24::new_with_key(key).hash(Self { proof: [0; 16], ..self }.as_bytes());
         Self { proof: digest.as_bytes(), ..self }
@@ -54,7 +54,7 @@ impl Greeting {
 
 pub(super) struct Handshake {
     /// The last handshake message in either direction.
-    last: Greeting,
+    last: Message,
     nonce: Nonce,
     steps: u32,
 }
@@ -65,7 +65,7 @@ pub(super) struct Impostor;
 
 impl Handshake {
     pub fn new(nonce: Nonce, is_local: bool) -> Self {
-        Self { last: Greeting::new_zeroed(), nonce, steps: if is_local { 2 } else { 4 } }
+        Self { last: Message::new_zeroed(), nonce, steps: if is_local { 2 } else { 4 } }
     }
 
     /// The caller's first handshake message.
@@ -89,8 +89,8 @@ impl Handshake {
         me: Rank,
         message: &ControlMessage,
     ) -> Result<Option<ControlMessage>, Impostor> {
-        let theirs: Greeting = message.body();
-        let mut expected = Greeting { step: self.last.step + 1, ..self.last };
+        let theirs: Message = message.body();
+        let mut expected = Message { step: self.last.step + 1, ..self.last };
         if let Some(nonce) = expected.nonces.get_mut(self.last.step as usize) {
             *nonce = theirs.nonces[self.last.step as usize];
         }
@@ -147,7 +147,7 @@ mod tests {
     }
 
     #[test]
-    fn no_greeting_holds_any_part_of_the_key() {
+    fn no_message_holds_any_part_of_the_key() {
         let messages = transcript(2);
         assert_eq!(messages.len(), 4);
         assert!(

@@ -1,9 +1,9 @@
 //! The job's control plane: one service thread for each rank, and connections between those threads.
 //!
-//! A connection is made when a rank first needs a peer. Drivers send [`ControlMessage`]s over it to set up their own paths,
-//! and their [`ControlHandler`]s answer on the service thread, so setting up never waits for an application to poll. A
-//! connection that closes without a goodbye, or is refused, is a death. Deaths and aborts are passed on over all
-//! connections; the start-up barrier leaves those joining the whole job, so every rank hears of them.
+//! A connection is made when a rank first needs a peer. Drivers send [`ControlMessage`]s over it to set up their own
+//! paths, and their [`ControlHandler`]s answer on the service thread, so setting up never waits for an application to
+//! poll. A connection that closes without a goodbye, or is refused, is a death. Deaths and aborts are passed on over
+//! all connections; the start-up barrier leaves those joining the whole job, so every rank hears of them.
 //!
 //! | Module | Job |
 //! |---|---|

@@ -13,8 +13,9 @@ use std::time::Duration;
 /// Control messages carry an endpoint's number in 24 bits, and no number is used twice.
 const ENDPOINTS_MAX: u32 = 1 << 24;
 
-/// The part of a driver that takes control messages. It runs on the service thread, or for a control message from this very rank
-/// on the sender's thread; it answers by its result, and never calls [`ControlHandle::send`](super::ControlHandle::send).
+/// The part of a driver that takes control messages. It runs on the service thread, or for a control message from
+/// this very rank on the sender's thread; it answers by its result, and never calls
+/// [`ControlHandle::send`](super::ControlHandle::send).
 pub(crate) trait ControlHandler: Send {
     /// Takes a control message on the driver's topic, and may answer it. An error ends the job.
     fn message(&mut self, from: Peer, message: ControlMessage) -> Result<Option<ControlMessage>, StartError>;
@@ -22,7 +23,8 @@ pub(crate) trait ControlHandler: Send {
     /// The peer is gone: its rank is dead, or it has been freed.
     fn lost(&mut self, peer: Peer);
 
-    /// Takes the TCP connection that this endpoint or `peer` asked [`ControlHandle::dial`](super::ControlHandle::dial) for.
+    /// Takes the TCP connection that this endpoint or `peer` asked
+    /// [`ControlHandle::dial`](super::ControlHandle::dial) for.
     fn stream(&mut self, _peer: Peer, _socket: OwnedFd) -> Result<(), StartError> {
         Ok(())
     }

@@ -128,7 +128,7 @@ impl Service {
     /// False once the thread is to stop.
     fn step(&mut self) -> Result<bool, StartError> {
         let deadlines = [self.advance_roll_call(), self.check_launcher()];
-        let greeting = self.connector.advance()?;
+        let handshake = self.connector.advance()?;
         self.take_outcomes()?;
         let ending =
             deadlines.into_iter().flatten().min().map(|at| at.saturating_duration_since(Instant::now()));
@@ -136,7 +136,7 @@ impl Service {
         self.end_if_aborted(flushed);
         let retry = (!flushed || self.abort.is_some()).then_some(RETRY);
         let tick = lock(&self.registry).tick();
-        for token in self.queue.waiter.ready([greeting, retry, tick, ending].into_iter().flatten().min()) {
+        for token in self.queue.waiter.ready([handshake, retry, tick, ending].into_iter().flatten().min()) {
             match token {
                 Waiter::WAKER | HANDLERS => {}
                 LAUNCHER => self.launcher_has_hung_up(),

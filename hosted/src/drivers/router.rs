@@ -99,7 +99,7 @@ macro_rules! route {
     };
 }
 
-// SAFETY: every window, batch and span belongs to one of the two drivers, and goes only to that one.
+// SAFETY: every transmit buffer, batch and span belongs to one of the two drivers, and goes only to that one.
 #[allow(unsafe_code)]
 unsafe impl<Near: Channel, Far: Channel> Channel for Router<Near, Far> {
     fn capabilities(&self, peer: Peer) -> Capabilities {
@@ -117,16 +117,16 @@ unsafe impl<Near: Channel, Far: Channel> Channel for Router<Near, Far> {
         self.near.forget(peer) | self.far.forget(peer)
     }
 
-    fn reserve(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut TxBuffer) -> bool {
-        route!(self, peer, reserve(peer, lane, payload_bytes, window))
+    fn reserve(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, tx_buffer: &mut TxBuffer) -> bool {
+        route!(self, peer, reserve(peer, lane, payload_bytes, tx_buffer))
     }
 
     fn reserve_payload(&mut self, peer: Peer, lane: Lane, bytes: usize) -> Option<(u32, Span)> {
         route!(self, peer, reserve_payload(peer, lane, bytes))
     }
 
-    fn kick(&mut self, peer: Peer, lane: Lane, window: &mut TxBuffer) {
-        route!(self, peer, kick(peer, lane, window))
+    fn kick(&mut self, peer: Peer, lane: Lane, tx_buffer: &mut TxBuffer) {
+        route!(self, peer, kick(peer, lane, tx_buffer))
     }
 
     #[inline]
@@ -236,7 +236,7 @@ unsafe impl<Near: Channel, Far: Channel> SharedMap for Router<Near, Far> {
     }
 
     /// A job that needs a router has ranks which could not map it.
-    fn meeting_place(&mut self, _bytes: usize) -> Mapping {
+    fn collective_area(&mut self, _bytes: usize) -> Mapping {
         Mapping::Unmapped
     }
 

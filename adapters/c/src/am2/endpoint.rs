@@ -4,7 +4,7 @@ use super::handler::{self, Local};
 use super::{Outcome, Refusal, bad, calls, resource};
 use crate::boundary::{Buffer, Call, Out};
 use crate::process::Runtime;
-use crate::{gate, process};
+use crate::{api_lock, process};
 use amring::{Bundle, Endpoint, Error, Events, Name, State, Tag};
 use std::collections::BTreeMap;
 use std::ffi::c_int;
@@ -61,7 +61,7 @@ const NOT_INITIALISED: Refusal = Refusal::NotInitialised("AM_Init has not been c
 
 pub fn with<T>(call: Call, work: impl FnOnce(&mut Runtime) -> Outcome<T>) -> Outcome<T> {
     process::started().ok_or(NOT_INITIALISED)?;
-    gate::with(call, |runtime| if runtime.am2.depth > 0 { work(runtime) } else { Err(NOT_INITIALISED) })
+    api_lock::with(call, |runtime| if runtime.am2.depth > 0 { work(runtime) } else { Err(NOT_INITIALISED) })
 }
 
 pub fn with_endpoint<T>(call: Call, id: Id, work: impl FnOnce(&mut Endpoint) -> Outcome<T>) -> Outcome<T> {
@@ -183,7 +183,7 @@ pub fn initialise(call: Call) {
     if process::started().is_none() {
         process::start(call, false, |_| ());
     }
-    gate::with(call, |runtime| runtime.am2.depth += 1);
+    api_lock::with(call, |runtime| runtime.am2.depth += 1);
 }
 
 calls! {
@@ -283,7 +283,7 @@ calls! {
 
     fn AM_Poll(call, bundle: Id) {
         let work = with(call, |runtime| runtime.am2.mask(bundle).map(drop).map(|()| poll(runtime, bundle)))?;
-        gate::polled(work > 0, false);
+        api_lock::polled(work > 0, false);
         Ok(())
     }
 

@@ -7,8 +7,8 @@ use super::event::{Category, Handle};
 use super::issuer::{Form, Issuer};
 use super::team::Tm;
 use super::{Flags, RANK_IS_JOBRANK};
+use crate::api_lock;
 use crate::boundary::{Buffer, Call, Out, entry_point};
-use crate::gate;
 use amring::{Atomic, Number, Span};
 use std::ffi::c_int;
 
@@ -72,7 +72,7 @@ extern "C" fn gex_AD_Create(domain: Out<Box<Domain>>, tm: Tm, datatype: u32, ope
     }
     let uses_nic = flags & FAVOURS_NEAR == 0
         && suits_nic(datatype, operations)
-        && gate::with(call, |runtime| runtime.job.has_nic_atomics());
+        && api_lock::with(call, |runtime| runtime.job.has_nic_atomics());
     domain.set(Box::new(Domain { object: Object::new(), tm, datatype, operations, flags, uses_nic }));
 }
 

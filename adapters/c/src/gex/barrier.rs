@@ -1,8 +1,8 @@
 //! GASNet-1's split-phase barrier, whose mismatch is a result and not an error.
 
 use super::{ERR_BARRIER_MISMATCH, ERR_NOT_READY, OK};
+use crate::api_lock;
 use crate::boundary::{Call, Out};
-use crate::gate;
 use crate::process::Runtime;
 use amring::{Collective, Counter, Endpoint, Error, Team};
 use std::ffi::c_int;
@@ -32,7 +32,7 @@ extern "C" fn gasnet_barrier_notify(name: c_int, flags: c_int) {
         (0, _) => Collective::barrier(),
         _ => Collective::mismatched_barrier(),
     };
-    gate::with(call, |Runtime { job, barrier, .. }| {
+    api_lock::with(call, |Runtime { job, barrier, .. }| {
         if barrier.notified.is_some() {
             call.fail("the last notify has not been waited for");
         }
@@ -58,18 +58,18 @@ fn conclude(call: Call, runtime: &mut Runtime, name: c_int, flags: c_int) -> Opt
 #[unsafe(no_mangle)]
 extern "C" fn gasnet_barrier_wait(name: c_int, flags: c_int) -> c_int {
     let call = Call::new(c"gasnet_barrier_wait");
-    gate::wait(call, || gate::with(call, |runtime| conclude(call, runtime, name, flags)))
+    api_lock::wait(call, || api_lock::with(call, |runtime| conclude(call, runtime, name, flags)))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn gasnet_barrier_try(name: c_int, flags: c_int) -> c_int {
     let call = Call::new(c"gasnet_barrier_try");
     super::client::gasnet_AMPoll();
-    gate::with(call, |runtime| conclude(call, runtime, name, flags)).unwrap_or(ERR_NOT_READY)
+    api_lock::with(call, |runtime| conclude(call, runtime, name, flags)).unwrap_or(ERR_NOT_READY)
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn gasnet_barrier_result(name: Out<c_int>) -> c_int {
-    let agreed = gate::with(Call::new(c"gasnet_barrier_result"), |runtime| runtime.barrier.name);
+    let agreed = api_lock::with(Call::new(c"gasnet_barrier_result"), |runtime| runtime.barrier.name);
     agreed.map(|agreed| name.set(agreed as c_int)).is_none().into()
 }

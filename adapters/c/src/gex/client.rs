@@ -4,7 +4,7 @@ use super::endpoint::{Ep, FIRST};
 use super::team::Tm;
 use super::{ERR_BAD_ARG, ERR_NOT_INIT, Flags, OK, topology};
 use crate::boundary::{Call, Out, Text};
-use crate::{gate, process};
+use crate::{api_lock, process};
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::fmt::Display;
 use std::ptr::null_mut;
@@ -138,12 +138,12 @@ pub extern "C" fn gasnet_AMPoll() -> c_int {
         return ERR_NOT_INIT;
     }
     // A thread that is turned away is polled for by the one that is there.
-    let work = gate::if_uncontended(Call::new(c"gasnet_AMPoll"), |runtime| runtime.job.poll());
-    gate::polled(work.is_some_and(|work| work > 0), WAIT_MODE.load(Relaxed) != WAIT_SPIN);
+    let work = api_lock::if_uncontended(Call::new(c"gasnet_AMPoll"), |runtime| runtime.job.poll());
+    api_lock::polled(work.is_some_and(|work| work > 0), WAIT_MODE.load(Relaxed) != WAIT_SPIN);
     OK
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn amring_gex_wait_step(idle: u32) -> u32 {
-    gate::step(Call::new(c"GASNET_BLOCKUNTIL"), idle)
+    api_lock::step(Call::new(c"GASNET_BLOCKUNTIL"), idle)
 }

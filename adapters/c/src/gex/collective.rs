@@ -5,8 +5,8 @@ use super::atomic::{Datatype, op};
 use super::event::{Category, Handle};
 use super::issuer::{Form, Issuer};
 use super::team::Tm;
+use crate::api_lock;
 use crate::boundary::{Buffer, Call};
-use crate::gate;
 use amring::{Collective, Error, Operator, Reduction, Span};
 use std::sync::{Mutex, PoisonError};
 use zerocopy::IntoBytes;
@@ -145,7 +145,7 @@ extern "C" fn amring_gex_reduce(tm: Tm, root: Option<&u32>, reduce: &Reduce) -> 
     let mut issuer = issuer(call);
     let reduction = if reduce.opcode == 1 << op::USER {
         let function = call.check(reduce.function.ok_or("GEX_OP_USER needs a function"));
-        let event = *issuer.event.insert(gate::with(call, |runtime| runtime.events.take()));
+        let event = *issuer.event.insert(api_lock::with(call, |runtime| runtime.events.take()));
         *event.reducer.lock().unwrap_or_else(PoisonError::into_inner) =
             Some(Reducer { function, client_data, element_bytes });
         // SAFETY: `combine` writes only its output, and the event is not reused before the reduction ends.

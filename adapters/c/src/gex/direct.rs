@@ -1,11 +1,11 @@
-//! The attached segments that loads and stores reach, kept where any thread can find them without the gate.
+//! The attached segments that loads and stores reach, kept where any thread can find them without the API lock.
 //!
 //! A window opens once the core has called an access direct. The core also holds direct accesses back behind
 //! pending ones, but GASNet orders none of them, so only a trace, which records each, closes a window again.
 
 use super::directory::Place;
 use super::team::Tm;
-use crate::gate;
+use crate::api_lock;
 use amring::{Endpoint, Range, Rank, Span};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
@@ -96,7 +96,7 @@ impl View {
 
 #[inline(always)]
 pub fn view(tm: Tm, rank: u32) -> Option<View> {
-    let window = window(Rank(rank)).filter(|_| tm.is_plain() && !gate::is_taken())?;
+    let window = window(Rank(rank)).filter(|_| tm.is_plain() && !api_lock::is_taken())?;
     let open_bytes = window.open_bytes.load(Acquire);
     // SAFETY: an open window is onto that many mapped bytes, which last until the process exits.
     Some(View { base: window.base, memory: unsafe { Span::new(window.start.load(Relaxed), open_bytes) } })

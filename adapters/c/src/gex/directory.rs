@@ -1,5 +1,5 @@
 //! Where each endpoint's bound segment lies. GASNet names remote memory by its owner's address, so a rank
-//! learns every base. An entry is written once, and any thread may read it without the gate.
+//! learns every base. An entry is written once, and any thread may read it without the API lock.
 
 use super::client::refuse;
 use super::endpoint::ENDPOINTS_MAX;
@@ -7,7 +7,7 @@ use super::event::Handle;
 use super::team::{self, Tm};
 use super::{ERR_BAD_ARG, Flags, IMMEDIATE, OK, direct, topology};
 use crate::boundary::{Array, Call, Out};
-use crate::{gate, process};
+use crate::{api_lock, process};
 use amring::{MemoryKind, Range, Rank};
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
@@ -77,7 +77,7 @@ impl Place {
         let Some(window) = direct::window(rank).filter(|window| is_near && window.is_onto(self)) else {
             return Some(0);
         };
-        let ask = || call.check(gate::with(call, |runtime| runtime.job.mapping(rank)));
+        let ask = || call.check(api_lock::with(call, |runtime| runtime.job.mapping(rank)));
         let start = window.start().or_else(|| may_wait.then(|| window.set_start(ask())))?;
         Some(start.expose_provenance())
     }

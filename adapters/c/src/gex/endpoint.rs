@@ -7,7 +7,7 @@ use super::segment::Segment;
 use super::team::{self, Tm};
 use super::{ERR_BAD_ARG, ERR_RESOURCE, Flags, OK};
 use crate::boundary::{Array, Call, Out};
-use crate::{gate, process};
+use crate::{api_lock, process};
 use amring::{Collective, Endpoint, Error, Operator, Reduction, Team};
 use std::ffi::c_int;
 use std::ptr::null_mut;
@@ -98,7 +98,7 @@ extern "C" fn gex_EP_BindSegment(handle: *const Ep, segment: Option<&Segment>, f
     let (Ok(index), Some(segment), 0) = (index_of(handle), segment, flags) else {
         return refuse(call, ERR_BAD_ARG, "it takes an endpoint, a segment and no flags");
     };
-    gate::with(call, |runtime| {
+    api_lock::with(call, |runtime| {
         if !segment_of(index).is_null() {
             return refuse(call, ERR_BAD_ARG, "the endpoint already has a segment");
         }

@@ -2,12 +2,12 @@
 //!
 //! A client may hold any number of events, but the core has a fixed number of counters. So an event is a
 //! tally for each category, and an operation borrows a counter only while it is in flight; the counter's
-//! callback lowers the tally. Tallies change only inside the gate, and can be read from anywhere.
+//! callback lowers the tally. Tallies change only inside the API lock, and can be read from anywhere.
 
 use super::collective::Reducer;
 use super::{ERR_NOT_READY, OK};
+use crate::api_lock;
 use crate::boundary::{Array, Call};
-use crate::gate;
 use amring::{Counter, Endpoint, State};
 use std::ffi::c_int;
 use std::sync::Mutex;
@@ -35,7 +35,7 @@ pub struct Event {
     pub reducer: Mutex<Option<Reducer>>,
 }
 
-/// One operation's share of an event. It is made and ended inside the gate.
+/// One operation's share of an event. It is made and ended inside the API lock.
 pub struct Share(&'static AtomicU32);
 
 impl Share {
@@ -179,7 +179,7 @@ impl Handle {
         }
         let event = self.event(call);
         if self.is_root() {
-            gate::wait_then(
+            api_lock::wait_then(
                 call,
                 || event.is_done(ALL),
                 |runtime| {
@@ -193,7 +193,7 @@ impl Handle {
     }
 
     fn await_end(self, call: Call) {
-        gate::wait(call, || self.is_done(call).then_some(()));
+        api_lock::wait(call, || self.is_done(call).then_some(()));
     }
 }
 
@@ -258,7 +258,7 @@ extern "C" fn amring_gex_event_sync(
         // One after another, so that the time spent looking does not grow with the number of polls.
         handles.iter().for_each(|handle| handle.await_end(call));
     }
-    gate::wait(call, || {
+    api_lock::wait(call, || {
         Some(sweep(call, handles, all != 0)).filter(|&done| done || waits == 0).map(readiness)
     })
 }

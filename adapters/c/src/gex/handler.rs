@@ -5,7 +5,7 @@ use super::endpoint::{self, Ep};
 use super::{ERR_BAD_ARG, ERR_RESOURCE, Flags, OK, directory};
 use crate::boundary::{Array, Call, Out};
 use crate::callback::{Function, Payload};
-use crate::{exit, gate};
+use crate::{api_lock, exit};
 use amring::{ARGUMENTS_MAX, Endpoint, Error, Kind, Rank, Request};
 use std::ffi::c_int;
 use std::sync::OnceLock;
@@ -169,7 +169,7 @@ extern "C" fn gex_EP_RegisterHandlers(handle: *const Ep, table: Array<Entry>, co
     if endpoint::index_of(handle) != Ok(0) {
         return refuse(call, ERR_BAD_ARG, "only the first endpoint has handlers");
     }
-    gate::with(call, |runtime| {
+    api_lock::with(call, |runtime| {
         let indices = match assign(table.slice(count), ENTRIES.each_ref().map(|entry| entry.get().is_some()))
         {
             Ok(indices) => indices,

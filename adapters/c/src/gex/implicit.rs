@@ -2,8 +2,8 @@
 
 use super::event::{ALL, Event, Events, Handle, readiness};
 use super::{Flags, OK};
+use crate::api_lock;
 use crate::boundary::Call;
-use crate::gate;
 use std::cell::Cell;
 use std::ffi::c_int;
 
@@ -31,7 +31,8 @@ extern "C" fn amring_gex_nbi_sync(call: Call, mask: u32, waits: c_int) -> c_int 
         call.fail("not allowed inside an access region");
     }
     let Some(event) = event else { return OK };
-    let is_done = gate::wait(call, || Some(event.is_done(mask as usize)).filter(|&done| done || waits == 0));
+    let is_done =
+        api_lock::wait(call, || Some(event.is_done(mask as usize)).filter(|&done| done || waits == 0));
     if event.is_done(ALL) {
         // The thread keeps none while it has nothing in flight, and so leaves none behind.
         Handle::root(IMPLICIT.with(|own| own.event.take())).wait(call);
@@ -42,7 +43,7 @@ extern "C" fn amring_gex_nbi_sync(call: Call, mask: u32, waits: c_int) -> c_int 
 #[unsafe(no_mangle)]
 extern "C" fn gex_NBI_BeginAccessRegion(_: Flags) {
     let call = Call::new(c"gex_NBI_BeginAccessRegion");
-    let event = gate::with(call, |runtime| runtime.events.take());
+    let event = api_lock::with(call, |runtime| runtime.events.take());
     if IMPLICIT.with(|own| own.region.replace(Some(event))).is_some() {
         call.fail("access regions do not nest");
     }

@@ -2,8 +2,8 @@
 
 use super::event::{Category, Event, Events, Handle, Share};
 use super::{Flags, IMMEDIATE, direct, implicit, message};
+use crate::api_lock;
 use crate::boundary::Call;
-use crate::gate;
 use crate::process::Runtime;
 use amring::{Endpoint, Error, Message, Rank, Status, Track};
 use std::sync::atomic::Ordering::AcqRel;
@@ -50,8 +50,8 @@ impl Issuer {
     #[inline(always)]
     pub fn start(&mut self, attempt: impl Fn(&mut Endpoint, Track) -> Result<Status, Error>) {
         let mut idle = 0;
-        while !(self.refused || self.try_start(gate::enter(self.call).runtime(), &attempt)) {
-            idle = gate::step(self.call, idle);
+        while !(self.refused || self.try_start(api_lock::enter(self.call).runtime(), &attempt)) {
+            idle = api_lock::step(self.call, idle);
         }
         self.may_refuse = false;
     }
@@ -98,7 +98,7 @@ impl Issuer {
 
     /// Sends a request as part of the call. Unless that is refused, `keep` gets what its reply is to end.
     pub fn request(&mut self, to: Rank, message: Message<'_>, keep: impl FnOnce(Share)) {
-        let mut guard = gate::enter(self.call);
+        let mut guard = api_lock::enter(self.call);
         let Runtime { job, events, .. } = guard.runtime();
         self.refused = self.refused || message::send(self.call, job, to, message, !self.may_refuse) != 0;
         if self.commit() {

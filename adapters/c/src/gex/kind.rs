@@ -2,8 +2,8 @@
 
 use super::client::{Object, refuse};
 use super::{ERR_BAD_ARG, ERR_RESOURCE, Flags, OK};
+use crate::api_lock;
 use crate::boundary::{Call, Out};
-use crate::gate;
 use amring::Memory;
 use std::ffi::c_int;
 
@@ -64,7 +64,7 @@ extern "C" fn gex_MK_Create(
         );
     };
     let memory = Memory::Cuda(ordinal);
-    if let Err(error) = gate::with(call, |runtime| runtime.job.open_memory(memory)) {
+    if let Err(error) = api_lock::with(call, |runtime| runtime.job.open_memory(memory)) {
         return refuse(call, ERR_RESOURCE, format_args!("CUDA device {ordinal}: {error}"));
     }
     new.set(Kind(Box::into_raw(Box::new(Device { object: Object::new(), memory }))));

@@ -8,7 +8,7 @@ use super::handler::Token;
 use super::team::Tm;
 use super::{Flags, IMMEDIATE, directory};
 use crate::boundary::{Array, Buffer, Call, entry_point};
-use crate::{gate, process};
+use crate::{api_lock, process};
 use amring::{Endpoint, Error, Handler, Message, Rank, Span};
 use std::ffi::{CStr, c_int};
 
@@ -24,7 +24,7 @@ pub fn send(call: Call, endpoint: &mut Endpoint, to: Rank, message: Message<'_>,
 
 #[inline(always)]
 pub fn request(call: Call, to: Rank, message: Message<'_>, flags: Flags) -> c_int {
-    send(call, &mut gate::enter(call).runtime().job, to, message, flags & IMMEDIATE == 0)
+    send(call, &mut api_lock::enter(call).runtime().job, to, message, flags & IMMEDIATE == 0)
 }
 
 #[inline(always)]
@@ -63,7 +63,7 @@ fn request_plainly(
     if !tm.is_plain() || flags & IMMEDIATE != 0 {
         return None;
     }
-    gate::if_alone(
+    api_lock::if_alone(
         #[inline(always)]
         |runtime| send(Call::new(name), &mut runtime.job, Rank(rank), message, true),
     )

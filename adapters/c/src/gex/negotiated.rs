@@ -1,6 +1,6 @@
 //! Negotiated payloads.
 //!
-//! A long request is built in the transport's own buffer, so its thread keeps the gate from Prepare to
+//! A long request is built in the transport's own buffer, so its thread keeps the API lock from Prepare to
 //! Commit. A short one is built aside, since copying it costs less than that. So is a reply, because the
 //! client may cancel it and reply anew.
 
@@ -10,8 +10,8 @@ use super::message::{amring_gex_payload_max, loaded, reply, request};
 use super::rma::LocalCompletion;
 use super::team::Tm;
 use super::{Flags, IMMEDIATE, directory};
+use crate::api_lock::{self, Guard};
 use crate::boundary::{Array, Buffer, Call};
-use crate::gate::{self, Guard};
 use amring::{Draft, Error, Handler, Rank, Span};
 use std::cell::Cell;
 use std::ffi::c_int;
@@ -93,10 +93,10 @@ impl Desk {
         self.draft.take().map(ManuallyDrop::into_inner)
     }
 
-    /// Takes the gate and the transport's buffer. `None` if there is no room and the client will not wait.
+    /// Takes the API lock and the transport's buffer. `None` if there is no room and the client will not wait.
     #[inline(never)]
     fn start_draft(&self, offer: &Offer, to: Rank, len: usize) -> Option<Span> {
-        let mut guard = gate::enter(offer.call);
+        let mut guard = api_lock::enter(offer.call);
         // SAFETY: the runtime is static, and nothing uses the guard while the draft that goes with it lives.
         let endpoint = unsafe { &mut *std::ptr::from_mut(&mut guard.runtime().job) };
         let may_wait = offer.flags & IMMEDIATE == 0;

@@ -8,7 +8,7 @@ use super::route::{Local, Route};
 use super::team::Tm;
 use super::{Flags, directory, handler, topology};
 use crate::boundary::{Array, Buffer, Call};
-use crate::{gate, process};
+use crate::{api_lock, process};
 use amring::{Endpoint, Handler, Stride};
 use std::cell::Cell;
 use std::ffi::c_int;
@@ -162,7 +162,7 @@ impl<'a> Transfer<'a> {
         let handle = self.issuer.finish();
         if let Some((index, payload, len)) = self.notice.filter(|_| handle == Handle::DONE) {
             let (call, rank, index) = (self.head.call, self.route().rank, u32::from(index));
-            call.check(gate::with(call, |runtime| {
+            call.check(api_lock::with(call, |runtime| {
                 runtime.job.request(rank, COMPLETION.medium(&index, payload.span(len)))
             }));
         }

@@ -7,7 +7,7 @@ use super::segment_limit::PAGE_BYTES;
 use super::team::{self, Tm};
 use super::{ERR_BAD_ARG, ERR_NOT_INIT, ERR_RESOURCE, Flags, OK, direct, endpoint, topology};
 use crate::boundary::{Buffer, Call, Out};
-use crate::{gate, process};
+use crate::{api_lock, process};
 use amring::{Endpoint, Error, Memory, Span};
 use std::ffi::c_int;
 use std::ptr::NonNull;
@@ -109,7 +109,7 @@ extern "C" fn gex_Segment_Create(
             format_args!("a segment of {len} bytes is not from 1 to {len_max}"),
         );
     }
-    match gate::with(call, |runtime| open(&mut runtime.job, memory, start, len)) {
+    match api_lock::with(call, |runtime| open(&mut runtime.job, memory, start, len)) {
         Ok(place) => new.set(Segment::new(place, false)),
         Err(error @ Error::Invalid(_)) => return refuse(call, ERR_BAD_ARG, error),
         Err(error) => return refuse(call, ERR_RESOURCE, error),
@@ -128,7 +128,7 @@ extern "C" fn gex_Segment_Destroy(handle: Option<NonNull<Segment>>, _: Flags) {
     if segment.is_attached {
         call.fail("an attached segment lasts as long as the job");
     }
-    gate::with(call, |runtime| {
+    api_lock::with(call, |runtime| {
         let first = directory::find(runtime.job.rank(), 0);
         if first.is_some_and(|first| first.range == segment.place.range) {
             call.check(runtime.job.set_segment(Span::EMPTY));

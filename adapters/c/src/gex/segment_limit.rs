@@ -1,4 +1,5 @@
-//! `GASNET_MAX_SEGSIZE`: a size or a fraction of the memory of the host or its control group, for each process or for each host.
+//! `GASNET_MAX_SEGSIZE`: a size or a fraction of the memory of the host or its control group, for each process or for
+//! each host.
 
 use crate::process::variable;
 use crate::tools::quantity;

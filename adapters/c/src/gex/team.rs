@@ -1,11 +1,11 @@
-//! Teams. Each keeps its members here as well, since queries may not take the gate.
+//! Teams. Each keeps its members here as well, since queries may not take the API lock.
 
 use super::client::Object;
 use super::endpoint::{self, ENDPOINTS_MAX, Ep};
 use super::route::Route;
 use super::{Flags, RANK_IS_JOBRANK, collective};
 use crate::boundary::{Array, Call, Out};
-use crate::{gate, process};
+use crate::{api_lock, process};
 use amring::{Endpoint, Rank, Team};
 use std::ffi::c_int;
 
@@ -112,12 +112,12 @@ impl Tm {
     }
 }
 
-/// Runs a collective that blocks at the gate. Among threads, the wait for latecomers is made outside it.
+/// Runs a collective that blocks at the API lock. Among threads, the wait for latecomers is made outside it.
 pub fn with_all<R>(call: Call, tm: Tm, work: impl FnOnce(&mut Endpoint) -> R) -> R {
-    if gate::is_threaded() {
+    if api_lock::is_threaded() {
         collective::barrier(call, tm).wait(call);
     }
-    gate::with(call, |runtime| work(&mut runtime.job))
+    api_lock::with(call, |runtime| work(&mut runtime.job))
 }
 
 /// Splits `parent`. A member that gives no colour and key gets no team.

@@ -89,19 +89,19 @@ impl Connection {
         })
     }
 
-    /// Does [`Channel::lend`](crate::driver::Channel::lend), with a window that notifies after every
+    /// Does [`Channel::reserve`](crate::driver::Channel::reserve), with a transmit buffer that kicks after every
     /// frame. Only a [`receive`](Self::receive) turns a refusal into success.
-    pub fn reserve(&mut self, lane: Lane, payload_bytes: usize, window: &mut TxBuffer) -> bool {
-        if !window.cursor().is_null() {
-            self.publish(lane, window.cursor());
+    pub fn reserve(&mut self, lane: Lane, payload_bytes: usize, tx_buffer: &mut TxBuffer) -> bool {
+        if !tx_buffer.cursor().is_null() {
+            self.publish(lane, tx_buffer.cursor());
         }
         let bytes = frame_bytes_max(payload_bytes);
         let room = self.outbound[lane as usize].room(bytes);
-        *window = TxBuffer::new(room, self.config.payload_bytes_max, Doorbell::ALWAYS);
+        *tx_buffer = TxBuffer::new(room, self.config.payload_bytes_max, Doorbell::ALWAYS);
         room.len() >= bytes
     }
 
-    /// Queues the frames before `cursor`, the [`TxBuffer::cursor`] of the window last lent for `lane`.
+    /// Queues the frames before `cursor`, the [`TxBuffer::cursor`] of the last transmit buffer for `lane`.
     #[inline]
     pub fn publish(&mut self, lane: Lane, cursor: *const u8) {
         self.outbound[lane as usize].publish(cursor.addr());

@@ -6,8 +6,8 @@
 //!
 //! | When | A driver calls |
 //! |---|---|
-//! | `Channel::lend` | [`Connection::reserve`] |
-//! | `Channel::notify` | [`Connection::publish`], then `transmit` |
+//! | `Channel::reserve` | [`Connection::reserve`] |
+//! | `Channel::kick` | [`Connection::publish`], then `transmit` |
 //! | `Channel::receive` | [`Connection::batch`] for each lane |
 //! | `Channel::release` | [`Connection::release`], then `transmit` |
 //! | A datagram arrives | [`Connection::receive`], then `transmit` |

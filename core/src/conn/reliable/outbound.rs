@@ -11,8 +11,8 @@ use super::BUFFER_BYTES_MAX;
 use super::serial::{Run, Runs, Serial};
 use crate::Span;
 
-/// What a window holds beyond the frame that was asked for. A lane that keeps up starts a new lap with each
-/// window, so it touches no more of its buffer than this.
+/// What a transmit buffer holds beyond the frame that was asked for. A lane that keeps up starts a new lap with each
+/// one, so it touches no more of its memory than this.
 const SPARE_BYTES: usize = 32 << 10;
 
 #[derive(Debug)]

@@ -40,7 +40,7 @@ impl Waited for Endpoint {
     fn arm(&mut self) -> Option<u64> {
         self.mid_round = false;
         let copies = self.shared.devices.get().and_then(|devices| devices.copier.timeout_ns());
-        self.shared.link.transport.arm().into_iter().chain(copies).min()
+        self.shared.peer_table.transport.arm().into_iter().chain(copies).min()
     }
 
     fn sleep(&mut self, awaited: Awaited, timeout_ns: Option<u64>) {
@@ -49,7 +49,7 @@ impl Waited for Endpoint {
 
     #[inline]
     fn disarm(&mut self) {
-        self.shared.link.transport.disarm();
+        self.shared.peer_table.transport.disarm();
     }
 }
 

@@ -82,11 +82,12 @@ impl Copier {
         storage: &mut Storage,
         mut device: Owned<dyn Device>,
         memory: Memory,
-        link: &PeerTable,
+        peer_table: &PeerTable,
         operations_max: usize,
     ) -> Result<Self, Error> {
-        let (awaiting, held) = (Worklist::new(storage, operations_max)?, storage.zeroed(link.peers.len())?);
-        let frame_bytes = link.payload_bytes_max.max(1);
+        let (awaiting, held) =
+            (Worklist::new(storage, operations_max)?, storage.zeroed(peer_table.peers.len())?);
+        let frame_bytes = peer_table.payload_bytes_max.max(1);
         let bytes = BUFFERS * device.staging_bytes().next_multiple_of(frame_bytes);
         let address = device.allocate(memory, bytes)? as usize;
         // SAFETY: pinned memory is the host's, and this lasts until `drop`.

@@ -4,17 +4,17 @@
 //! |---|---|
 //! | `device` | The contract between the core and one vendor's devices |
 //! | `copier` | Copies in flight, and staging through pinned buffers |
-//! | `holdings` | What an endpoint has allocated, lent to peers and borrowed from them |
+//! | `ipc_cache` | What an endpoint has allocated, lent to peers and borrowed from them |
 //!
 //! The `device`, `relay` and `share` modules of `transfer` join these to operations and frames.
 
 mod copier;
 mod device;
-mod holdings;
+mod ipc_cache;
 
 pub(crate) use copier::{Copier, Layout, Reader};
 pub use device::{Blocks, Device, Export};
-pub(crate) use holdings::{Holdings, Import};
+pub(crate) use ipc_cache::{Import, IpcCache};
 
 use crate::base::storage::Owned;
 use crate::endpoint::Shared;
@@ -131,13 +131,13 @@ impl DeviceSpan {
 pub(crate) struct Devices {
     pub kind: MemoryKind,
     pub copier: Copier,
-    pub holdings: Holdings,
+    pub ipc_cache: IpcCache,
 }
 
 impl Drop for Devices {
     fn drop(&mut self) {
         self.copier.drain();
-        self.holdings.clear(self.copier.device());
+        self.ipc_cache.clear(self.copier.device());
     }
 }
 
@@ -163,7 +163,7 @@ impl Shared {
     /// Gives back the memory of a region that nothing uses any longer.
     pub(crate) fn free(&mut self, backing: Backing) {
         if let (Backing::Device(allocation), Some(devices)) = (backing, self.devices.get()) {
-            devices.holdings.free(devices.copier.device(), allocation);
+            devices.ipc_cache.free(devices.copier.device(), allocation);
         }
     }
 }
@@ -185,10 +185,10 @@ impl Endpoint {
         }
         let mut device = self.shared.platform.device(kind, &mut self.storage)?;
         device.0.open(ordinal)?;
-        let holdings = Holdings::new(&mut self.storage, self.shared.regions.slots())?;
-        let (link, operations_max) = (&self.shared.link, self.transfers.operations_max());
-        let copier = Copier::new(&mut self.storage, device.0, memory.pinned(), link, operations_max)?;
-        self.shared.devices = Opened(Some(self.storage.own(Devices { kind, copier, holdings })?));
+        let ipc_cache = IpcCache::new(&mut self.storage, self.shared.regions.slots())?;
+        let (peer_table, operations_max) = (&self.shared.peer_table, self.transfers.operations_max());
+        let copier = Copier::new(&mut self.storage, device.0, memory.pinned(), peer_table, operations_max)?;
+        self.shared.devices = Opened(Some(self.storage.own(Devices { kind, copier, ipc_cache })?));
         Ok(())
     }
 
@@ -249,7 +249,7 @@ impl Endpoint {
     fn allocate_on_device(&mut self, memory: Memory, bytes: usize) -> Result<(Place, Backing), Error> {
         self.open_memory(memory)?;
         let devices = self.shared.devices.get().ok_or(Error::Unsupported)?;
-        let address = devices.holdings.allocate(devices.copier.device(), memory, bytes)?;
+        let address = devices.ipc_cache.allocate(devices.copier.device(), memory, bytes)?;
         // SAFETY: the allocation lasts until its region has been closed.
         Ok((unsafe { place(memory, address, bytes) }, Backing::Device(address)))
     }

@@ -34,7 +34,7 @@ impl Endpoint {
         if self.shared.regions.is_attached {
             return Err(ATTACHED);
         }
-        let driver = self.shared.link.transport.shared_map();
+        let driver = self.shared.peer_table.transport.shared_map();
         let range = match driver.map_or(Ok(None), |driver| driver.create_segment(bytes))? {
             Some(memory) => self.set_segment(memory),
             None => self.allocate_segment(bytes),
@@ -54,7 +54,7 @@ impl Endpoint {
     }
 
     fn free_shared_segment(&mut self) {
-        if let Some(driver) = self.shared.link.transport.shared_map() {
+        if let Some(driver) = self.shared.peer_table.transport.shared_map() {
             driver.destroy_segment();
         }
     }
@@ -79,7 +79,7 @@ impl Endpoint {
             (service.await_unused)(self, id);
         }
         if let Ok(Place::Host(_)) = self.shared.regions.place(id)
-            && let Some(driver) = self.shared.link.transport.rma()
+            && let Some(driver) = self.shared.peer_table.transport.rma()
         {
             driver.deregister(id);
         }
@@ -128,7 +128,7 @@ impl Endpoint {
     ) -> Result<Range, Error> {
         let id = self.shared.regions.table[slot].id;
         if let Place::Host(memory) = place
-            && let Some(driver) = self.shared.link.transport.rma()
+            && let Some(driver) = self.shared.peer_table.transport.rma()
             && let Err(error) = driver.register(id, memory)
         {
             self.shared.free(backing);
@@ -170,7 +170,7 @@ impl Endpoint {
                 let own = endpoint.shared.regions.place(RegionId::SEGMENT).ok().filter(|_| is_own);
                 return Ok(if let Some(Place::Host(memory)) = own { Some(memory) } else { None });
             }
-            match endpoint.shared.link.map(rank.into()) {
+            match endpoint.shared.peer_table.map(rank.into()) {
                 Mapping::Mapped(memory) => Ok(Some(memory)),
                 Mapping::Pending => Err(Error::Full),
                 Mapping::Unmapped => Ok(None),

@@ -91,7 +91,7 @@ impl Regions {
         Self { owner, segment: Span::EMPTY, is_attached: false, table: Owned::default() }
     }
 
-    pub fn furnish(&mut self, storage: &mut Storage, regions_max: usize) -> Result<(), Error> {
+    pub fn init(&mut self, storage: &mut Storage, regions_max: usize) -> Result<(), Error> {
         crate::base::error::at_most(regions_max, RegionId::SLOTS as usize - 1)?;
         fill_in(
             &mut self.table,

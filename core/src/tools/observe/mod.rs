@@ -51,7 +51,7 @@ impl Observer {
     }
 
     #[inline]
-    pub fn furnish(&mut self, storage: &mut Storage) -> Result<(), Error> {
+    pub fn init(&mut self, storage: &mut Storage) -> Result<(), Error> {
         fill_in(&mut self.own, storage.zeroed(COUNTS + ROW_WORDS)?);
         self.counts = Words::at(&self.own);
         Ok(())
@@ -141,7 +141,7 @@ impl Shared {
         if !COUNTING {
             return self.platform.idle(round);
         }
-        let (observer, now) = (&self.link.observer, self.platform.now());
+        let (observer, now) = (&self.peer_table.observer, self.platform.now());
         if round == 0 {
             observer.word(Count::stalled_since_nanoseconds).set(now);
             observer.word(Count::stall_counted_until_nanoseconds).set(now);
@@ -156,7 +156,7 @@ impl Shared {
         if !COUNTING {
             return self.platform.sleep_with(awaited, timeout_ns, others);
         }
-        let observer = &mut self.link.observer;
+        let observer = &mut self.peer_table.observer;
         observer.word(Count::sleeps).add(1);
         observer.word(Count::awaited_rank).set(awaited.rank().map_or(u64::MAX, |rank| rank.0.into()));
         observer.word(Count::awaited).set(awaited_code(awaited));
@@ -176,10 +176,10 @@ impl Endpoint {
         activity: impl Into<StateId>,
         call: impl FnOnce(&mut Self) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let entered = self.shared.link.observer.enter();
+        let entered = self.shared.peer_table.observer.enter();
         let result = call(self);
         let state = || (!matches!(result, Err(Error::Full))).then(|| activity.into());
-        self.shared.link.observer.leave(entered, state);
+        self.shared.peer_table.observer.leave(entered, state);
         result
     }
 }

@@ -75,7 +75,7 @@ impl<const N: usize> Words<N> {
 }
 
 impl Tally {
-    /// A frame leaves by the fast path, through a window that [`PeerTable::ask_for_buffer`] opened.
+    /// A frame leaves by the fast path, through a transmit buffer that [`PeerTable::ask_for_buffer`] opened.
     #[inline(always)]
     pub fn posted(&self, lane: Lane, head: Head<'_>, len: usize) {
         if let Some(entry) = leaving(lane, head, len) {
@@ -123,13 +123,13 @@ impl PeerTable {
         }
     }
 
-    /// The one way in which a window gets room. The row comes first, since the fast path uses it unchecked
-    /// and a driver's hook may panic with the window open.
+    /// The one way in which a transmit buffer gets room. The row comes first, since the fast path uses it unchecked
+    /// and a driver's hook may panic with the transmit buffer open.
     #[inline]
     pub fn ask_for_buffer(&mut self, peer: Peer, lane: Lane, payload_bytes: usize) -> bool {
         self.tally(peer);
-        let window = &mut self.peers[peer.index()].windows[lane as usize];
-        let lent = self.transport.reserve(peer, lane, payload_bytes, window);
+        let tx_buffer = &mut self.peers[peer.index()].tx_buffers[lane as usize];
+        let lent = self.transport.reserve(peer, lane, payload_bytes, tx_buffer);
         if !lent {
             self.observer.word(Count::full_refusals).add(1);
         }
@@ -203,7 +203,7 @@ impl PeerTable {
         self.observer.word(Count::dropped_notices).add(dropped.into());
     }
 
-    /// Of a collective, only the data is drawn. Its opening may reach a rank that has not started its trace.
+    /// Of a collective, only the data is drawn. Its eager phase may reach a rank that has not started its trace.
     #[inline(always)]
     fn pass_frame(&mut self, peer: Peer, direction: Direction, frame_type: Type, entry: Entry) {
         match frame_type {
@@ -261,11 +261,11 @@ impl Endpoint {
         if !COUNTING {
             return Verdict::Refused(Cause::NoHandler);
         }
-        let link = &mut self.shared.link;
-        link.pass(delivery.peer, Direction::Received, arriving(delivery));
-        let entered = link.observer.enter();
+        let peer_table = &mut self.shared.peer_table;
+        peer_table.pass(delivery.peer, Direction::Received, arriving(delivery));
+        let entered = peer_table.observer.enter();
         let verdict = (handler.call)(&mut self.shared, delivery);
-        self.shared.link.observer.leave(entered, || Some(StateId::handler(index)));
+        self.shared.peer_table.observer.leave(entered, || Some(StateId::handler(index)));
         verdict
     }
 }

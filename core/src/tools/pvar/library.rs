@@ -159,7 +159,7 @@ impl Endpoint {
 
     /// How much memory [`enable_variables_in`](Self::enable_variables_in) needs.
     pub fn board_bytes(&self, config: &Config) -> usize {
-        config.board_bytes(self.shared.link.peers.len())
+        config.board_bytes(self.shared.peer_table.peers.len())
     }
 
     /// As [`enable_variables`](Self::enable_variables), with the board where others can read it. `memory` is
@@ -173,7 +173,7 @@ impl Endpoint {
         if !crate::tools::observe::COUNTING {
             return Err(crate::Error::Invalid("variables need the core's `counters` feature"));
         }
-        let (observer, bytes) = (&self.shared.link.observer, self.board_bytes(config));
+        let (observer, bytes) = (&self.shared.peer_table.observer, self.board_bytes(config));
         if observer.variables.is_some() || observer.has_seen_traffic() {
             return Err(crate::Error::Invalid("variables are enabled once, before any traffic"));
         }
@@ -183,22 +183,22 @@ impl Endpoint {
             memory.ok_or(crate::Error::Invalid("the board's memory is too short, or not aligned"))?;
         let config = Config { variables_max: config.variables_max + LIBRARY_VARIABLES, ..*config };
         let board = Board::new(memory, config.variables_max, self.name(), self.size());
-        let link = &mut self.shared.link;
-        let registry = Registry::new(&mut self.storage, &config, board, link.peers.len(), owner)?;
+        let peer_table = &mut self.shared.peer_table;
+        let registry = Registry::new(&mut self.storage, &config, board, peer_table.peers.len(), owner)?;
         let mut registry = self.storage.own(registry)?;
         registry.registry().register_library()?;
         let counts = registry.counts;
-        link.observer.variables = Some(unsize!(registry));
-        counts.iter().zip(link.observer.counts.iter()).for_each(|(new, old)| new.set(old.get()));
-        link.observer.counts = counts;
-        link.transport.count_into(link.observer.meters());
+        peer_table.observer.variables = Some(unsize!(registry));
+        counts.iter().zip(peer_table.observer.counts.iter()).for_each(|(new, old)| new.set(old.get()));
+        peer_table.observer.counts = counts;
+        peer_table.transport.count_into(peer_table.observer.meters());
         Ok(())
     }
 
     /// This endpoint's variables.
     #[inline]
     pub fn variables(&mut self) -> Result<&mut Registry, Error> {
-        self.shared.link.observer.registry()
+        self.shared.peer_table.observer.registry()
     }
 
     /// As [`Registry::register`], for a variable whose values `provider` gives. Only this process sees them.
@@ -219,6 +219,6 @@ impl Token<'_> {
     /// As [`Endpoint::variables`].
     #[inline]
     pub fn variables(&mut self) -> Result<&mut Registry, Error> {
-        self.shared.link.observer.registry()
+        self.shared.peer_table.observer.registry()
     }
 }

@@ -222,10 +222,11 @@ impl Sum for Statistics {
 impl Endpoint {
     /// What this endpoint has done so far. These are the values of the library's own variables.
     pub fn statistics(&self) -> Statistics {
-        let observer = &self.shared.link.observer;
+        let observer = &self.shared.peer_table.observer;
         let mut statistics = Statistics::read(&observer.counts);
-        let used =
-            |index: &usize| observer.variables.is_none() || !self.shared.link.peers[*index].tally.is_none();
+        let used = |index: &usize| {
+            observer.variables.is_none() || !self.shared.peer_table.peers[*index].tally.is_none()
+        };
         // Reading the row of a peer that was never used would make it take memory.
         for (_, row) in observer.rows().chunks(ROW_WORDS).enumerate().filter(|(index, _)| used(index)) {
             statistics.traffic.add(row.iter().map(Word::get));
@@ -235,7 +236,7 @@ impl Endpoint {
 
     /// The part of [`statistics`](Self::statistics) that is with `peer`. This needs variables.
     pub fn traffic(&self, peer: impl crate::Destination) -> Result<Traffic, Error> {
-        let (peer, observer) = (peer.route(self)?.0, &self.shared.link.observer);
+        let (peer, observer) = (peer.route(self)?.0, &self.shared.peer_table.observer);
         observer.variables.as_ref().ok_or(super::Error::Disabled)?;
         let row = observer.rows().chunks(ROW_WORDS).nth(peer.index());
         let mut traffic = Traffic::default();

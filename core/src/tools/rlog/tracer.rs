@@ -181,7 +181,7 @@ impl Endpoint {
     ///
     /// On a host, `AMRING_TRACE` does this. An image that never calls it does not link the writer.
     pub fn start_trace(&mut self, disk: impl Disk + 'static) -> Result<(), Error> {
-        let (me, ranks, observer) = (self.name(), self.size(), &mut self.shared.link.observer);
+        let (me, ranks, observer) = (self.name(), self.size(), &mut self.shared.peer_table.observer);
         if observer.variables.is_none() || observer.trace.is_some() {
             return Err(Error::Invalid("a trace is started once, after variables are enabled"));
         }
@@ -203,7 +203,7 @@ impl Endpoint {
 
     /// An endpoint that this one has created is traced as this one is, and paused if this one is.
     pub(crate) fn extend_trace(&mut self, created: &mut Self) -> Result<(), Error> {
-        let observer = &mut self.shared.link.observer;
+        let observer = &mut self.shared.peer_table.observer;
         if let Some(trace) = &mut observer.trace {
             trace.extend_to(created)?;
             created.enable_trace(observer.tracing);
@@ -213,11 +213,11 @@ impl Endpoint {
 
     /// Resumes or pauses the trace, if there is one. While it is paused, the endpoint runs at full speed.
     pub fn enable_trace(&mut self, enabled: bool) {
-        let link = &mut self.shared.link;
-        if let Some(trace) = &mut link.observer.trace {
+        let peer_table = &mut self.shared.peer_table;
+        if let Some(trace) = &mut peer_table.observer.trace {
             trace.enable(enabled);
-            link.observer.tracing = enabled;
-            link.peers.shut(enabled);
+            peer_table.observer.tracing = enabled;
+            peer_table.peers.shut(enabled);
             self.handlers.shut(enabled);
         }
     }
@@ -225,7 +225,7 @@ impl Endpoint {
     /// The way to add the program's own states, events and arrows to the trace.
     #[inline]
     pub fn trace(&mut self) -> Tracer<'_> {
-        Tracer(self.shared.link.observer.trace.as_deref_mut())
+        Tracer(self.shared.peer_table.observer.trace.as_deref_mut())
     }
 }
 
@@ -233,6 +233,6 @@ impl Token<'_> {
     /// As [`Endpoint::trace`].
     #[inline]
     pub fn trace(&mut self) -> Tracer<'_> {
-        Tracer(self.shared.link.observer.trace.as_deref_mut())
+        Tracer(self.shared.peer_table.observer.trace.as_deref_mut())
     }
 }

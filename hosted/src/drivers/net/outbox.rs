@@ -1,6 +1,6 @@
 //! Frames to one peer on one lane, from when the core builds them until a socket or a device has taken them.
 //!
-//! The core fills its window with no lock. Whoever holds the driver's lock, on either thread, finds the
+//! The core fills its transmit buffer with no lock. Whoever holds the driver's lock, on either thread, finds the
 //! frames by their headers, so the room after them is all zero. An empty outbox starts again at its first
 //! byte: light traffic stays in one page, and in the cache.
 
@@ -24,17 +24,17 @@ impl Outbox {
         Ok(Self { memory: Pages::new(bytes).doing("make a peer's buffers")?, consumed: 0, found: 0 })
     }
 
-    /// Gives `window` all the room there is, and says whether that is `bytes` or more. The frames that are
+    /// Gives `tx_buffer` all the room there is, and says whether that is `bytes` or more. The frames that are
     /// not yet consumed may then grow to `allowance`, a multiple of 16.
     pub fn reserve(
         &mut self,
-        window: &mut TxBuffer,
+        tx_buffer: &mut TxBuffer,
         bytes: usize,
         allowance: usize,
         coalescer: &Coalescer,
     ) -> bool {
         let memory = self.memory.span();
-        self.found = window.cursor().addr().saturating_sub(memory.as_ptr().addr());
+        self.found = tx_buffer.cursor().addr().saturating_sub(memory.as_ptr().addr());
         if self.found == self.consumed {
             memory.part(0, self.found).zero();
             (self.consumed, self.found) = (0, 0);
@@ -43,8 +43,8 @@ impl Outbox {
         #[allow(unsafe_code)]
         // SAFETY: a driver keeps a peer's coalescer for as long as its outboxes, which the buffer points into.
         let doorbell = unsafe { coalescer.doorbell() };
-        *window = TxBuffer::new(memory.part(self.found, end - self.found), PAYLOAD_BYTES_MAX, doorbell);
-        window.room() >= bytes
+        *tx_buffer = TxBuffer::new(memory.part(self.found, end - self.found), PAYLOAD_BYTES_MAX, doorbell);
+        tx_buffer.room() >= bytes
     }
 
     /// The whole frames that are not yet consumed, or as many of them as fit in `limit`.

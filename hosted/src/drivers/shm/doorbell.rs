@@ -1,8 +1,8 @@
 //! How a rank hears of peers that it is not polling, and of anything at all while it sleeps.
 //!
-//! Each peer has a bell in this rank's memory. While it is set, the peer publishes with no fence and tells
+//! Each peer has a doorbell in this rank's memory. While it is set, the peer publishes with no fence and tells
 //! nobody. The rank clears it to ask for a ring, and pays for the race itself: `membarrier` makes visible
-//! whatever a peer published while it still saw the bell set. Only the peer that rings uses fences.
+//! whatever a peer published while it still saw the doorbell set. Only the peer that rings uses fences.
 
 use super::layout::Memory;
 use crate::sys::Word;
@@ -15,7 +15,7 @@ use std::sync::atomic::fence;
 /// Tells the owner of `memory` that the peer in `slot` has published frames or released room.
 #[cold]
 pub(super) fn ring(memory: &Memory, slot: u32, waker: &Waker) {
-    memory.bell(slot).store(1, SeqCst);
+    memory.doorbell(slot).store(1, SeqCst);
     memory.bitmap(slot as usize / 32).fetch_or(1 << (slot % 32), SeqCst);
     memory.rung().store(1, SeqCst);
     if memory.asleep().load(SeqCst) != 0 && memory.asleep().swap(0, SeqCst) != 0 {
@@ -29,9 +29,9 @@ pub(super) struct Listener {
     memory: Memory,
     /// Whether `membarrier` reaches this process, and every peer so far.
     fenced: bool,
-    /// A bell has been cleared since stores were last made visible.
+    /// A doorbell has been cleared since stores were last made visible.
     unsettled: bool,
-    /// Where there is no `membarrier`: a nap has been asked for since a bell was last cleared.
+    /// Where there is no `membarrier`: a nap has been asked for since a doorbell was last cleared.
     napped: Option<std::time::Instant>,
 }
 
@@ -72,9 +72,9 @@ impl Listener {
 
     /// Asks `peer` to ring the next time.
     pub fn listen_for(&mut self, peer: Peer) {
-        let bell = self.memory.bell(peer.0);
-        if bell.load(SeqCst) != 0 {
-            bell.store(0, SeqCst);
+        let doorbell = self.memory.doorbell(peer.0);
+        if doorbell.load(SeqCst) != 0 {
+            doorbell.store(0, SeqCst);
             (self.unsettled, self.napped) = (true, None);
         }
     }
@@ -88,7 +88,7 @@ impl Listener {
         self.memory.asleep().store(0, Relaxed);
     }
 
-    /// `None` if no frame can have slipped past a bell. Otherwise the caller looks at every ring, and is
+    /// `None` if no frame can have slipped past a doorbell. Otherwise the caller looks at every ring, and is
     /// told whether that look is final, or has to be repeated after a nap.
     pub fn settle(&mut self) -> Option<bool> {
         if !self.unsettled {

@@ -3,8 +3,8 @@
 //! | Part | Written by |
 //! |---|---|
 //! | `asleep`, `rung`, and a bit for each peer | The doorbell: its owner, and peers that ring |
-//! | For each peer: its bell, and for each lane the ring position and payloads that this rank has released | The owner, and the peer when it rings |
-//! | The meeting place, which only rank 0's default endpoint uses | Every rank |
+//! | For each peer: its doorbell, and for each lane the ring position and payloads that this rank has released | The owner, and the peer when it rings |
+//! | The collective area, which only rank 0's default endpoint uses | Every rank |
 //! | A payload pool for each lane | The owner |
 //! | For each peer and lane, a ring of frames to this rank | The peer, and the owner when it zeroes |
 
@@ -27,7 +27,7 @@ const PAGE: usize = 4096;
 const PAGE_MAX: usize = 64 << 10;
 /// What all of a rank's rings take by default, until each is down to the least.
 const RINGS_BYTES: usize = 2 << 20;
-const MEETING_BYTES: usize = (2 << 20) + PAGE;
+const COLLECTIVE_AREA_BYTES: usize = (2 << 20) + PAGE;
 
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -57,12 +57,12 @@ impl Layout {
         2 * LINE + (4 * self.bitmap_words()).next_multiple_of(LINE) + slot as usize * 3 * LINE
     }
 
-    fn meeting_place(self) -> usize {
+    fn collective_area(self) -> usize {
         self.controls(self.peers).next_multiple_of(PAGE)
     }
 
     fn pools(self, index: usize) -> usize {
-        self.meeting_place() + MEETING_BYTES + index * self.pool_bytes as usize
+        self.collective_area() + COLLECTIVE_AREA_BYTES + index * self.pool_bytes as usize
     }
 
     fn rings(self, slot: u32, lane: usize) -> usize {
@@ -134,7 +134,7 @@ impl Memory {
     }
 
     #[inline]
-    pub fn bell(&self, slot: u32) -> &AtomicU32 {
+    pub fn doorbell(&self, slot: u32) -> &AtomicU32 {
         self.mapping.word(self.layout.controls(slot))
     }
 
@@ -169,8 +169,8 @@ impl Memory {
         self.layout.ring_bytes as usize
     }
 
-    pub fn meeting_place(&self) -> Span {
-        self.mapping.span().part(self.layout.meeting_place(), MEETING_BYTES)
+    pub fn collective_area(&self) -> Span {
+        self.mapping.span().part(self.layout.collective_area(), COLLECTIVE_AREA_BYTES)
     }
 
     pub fn pool(&self, lane: Lane) -> Span {

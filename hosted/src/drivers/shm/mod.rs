@@ -1,7 +1,7 @@
 //! The shared-memory driver.
 //!
 //! Each rank has one sealed memory file (`layout`), which a peer maps when the two first need each other
-//! (`handler`). Small frames go through a ring for each pair and lane, and larger payloads through the
+//! (`control_handler`). Small frames go through a ring for each pair and lane, and larger payloads through the
 //! sender's `pool`. A poll looks only at peers that were recently active; the others ring a `doorbell`.
 
 mod control_handler;
@@ -64,8 +64,8 @@ pub(crate) struct Shm {
     segment: Option<SharedMemory>,
     /// The user may still have their addresses.
     lost_peers_segments: Vec<SharedMemory>,
-    /// The memory of rank 0, which holds the meeting place even after that rank is lost.
-    meeting: Option<Memory>,
+    /// The memory of rank 0, which holds the collective area even after that rank is lost.
+    root_memory: Option<Memory>,
 }
 
 impl Shm {
@@ -95,7 +95,7 @@ impl Shm {
             direct: settings.direct,
             segment: None,
             lost_peers_segments: Vec::new(),
-            meeting: None,
+            root_memory: None,
         };
         let memory = shm.home.memory_for(me)?;
         shm.add(Pair::new(&memory, me, memory.clone(), me.0, waker, true));
@@ -136,7 +136,7 @@ impl Shm {
     }
 
     /// What is rare at the end of a round: reporting a loss, or else a sweep. That stops polling idle
-    /// peers, and finds any frame that crossed with the clearing of its bell in the sweep before.
+    /// peers, and finds any frame that crossed with the clearing of its doorbell in the sweep before.
     #[cold]
     fn do_chores(&mut self) -> Option<Event> {
         self.last_lost = None;
@@ -156,7 +156,7 @@ impl Shm {
         Some(Event::Lost(peer))
     }
 
-    /// A peer can be at the meeting place before this thread has taken the news of its connection.
+    /// A peer can post in the collective area before this thread has taken the news of its connection.
     #[cold]
     fn wake_newcomer(&mut self, peer: Peer) {
         self.attend();
@@ -171,7 +171,7 @@ impl Shm {
     }
 }
 
-// SAFETY: every span lies in a mapping that `home` or `meeting` keeps, or a `Pair` until its peer is lost,
+// SAFETY: every span lies in a mapping that `home` or `root_memory` keeps, or a `Pair` until its peer is lost,
 // at the alignments that `Layout` gives. Each ring has one writer, and a pool's chunk one user at a time.
 #[allow(unsafe_code)]
 unsafe impl Channel for Shm {
@@ -191,19 +191,19 @@ unsafe impl Channel for Shm {
         })
     }
 
-    fn reserve(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut TxBuffer) -> bool {
+    fn reserve(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, tx_buffer: &mut TxBuffer) -> bool {
         let Some(pair) = self.pairs.get(peer) else {
             self.connect(peer);
             return false;
         };
-        pair.reserve(lane, payload_bytes, window, &mut self.pools[lane as usize])
+        pair.reserve(lane, payload_bytes, tx_buffer, &mut self.pools[lane as usize])
     }
 
     fn reserve_payload(&mut self, peer: Peer, lane: Lane, bytes: usize) -> Option<(u32, Span)> {
-        self.pools[lane as usize].lend(peer, bytes)
+        self.pools[lane as usize].take(peer, bytes)
     }
 
-    fn kick(&mut self, peer: Peer, _lane: Lane, _window: &mut TxBuffer) {
+    fn kick(&mut self, peer: Peer, _lane: Lane, _tx_buffer: &mut TxBuffer) {
         self.pairs.get(peer).into_iter().for_each(|pair| pair.ring());
     }
 
@@ -298,7 +298,7 @@ unsafe impl SharedMap for Shm {
         self.segment = None;
     }
 
-    fn meeting_place(&mut self, bytes: usize) -> Mapping {
+    fn collective_area(&mut self, bytes: usize) -> Mapping {
         if !self.direct || self.control.me().endpoint != 0 {
             return Mapping::Unmapped;
         }
@@ -306,7 +306,7 @@ unsafe impl SharedMap for Shm {
             self.connect(Peer(0));
             return Mapping::Pending;
         };
-        Mapping::Mapped(self.meeting.insert(pair.theirs.clone()).meeting_place().part(0, bytes))
+        Mapping::Mapped(self.root_memory.insert(pair.theirs.clone()).collective_area().part(0, bytes))
     }
 
     fn wake(&mut self, peer: Peer) {

@@ -39,7 +39,7 @@ pub(super) struct Pair {
     _ours: Memory,
     /// This rank's slot in the peer's memory.
     slot: u32,
-    bell: Word,
+    doorbell: Word,
     waker: Waker,
     segment: Segment,
 }
@@ -53,16 +53,17 @@ impl Pair {
             payloads: 0,
         });
         #[allow(unsafe_code)]
-        // SAFETY: the pair keeps the mapping for as long as the driver, and so its windows, exist.
-        let bell = unsafe { Doorbell::new(theirs.bell(slot)) };
-        let outbound = Lane::BOTH.map(|lane| Writer::new(theirs.ring(slot, lane), INLINE_BYTES_MAX, bell));
+        // SAFETY: the pair keeps the mapping for as long as the driver, and so its transmit buffers, exist.
+        let doorbell = unsafe { Doorbell::new(theirs.doorbell(slot)) };
+        let outbound =
+            Lane::BOTH.map(|lane| Writer::new(theirs.ring(slot, lane), INLINE_BYTES_MAX, doorbell));
         Self {
             inbound,
             was_used: false,
             is_fenced,
             peer,
             outbound,
-            bell: theirs.bell_word(slot),
+            doorbell: theirs.bell_word(slot),
             theirs,
             _ours: ours.clone(),
             slot,
@@ -75,22 +76,22 @@ impl Pair {
         &mut self,
         lane: Lane,
         payload_bytes: usize,
-        window: &mut TxBuffer,
+        tx_buffer: &mut TxBuffer,
         pool: &mut Pool,
     ) -> bool {
-        if payload_bytes > INLINE_BYTES_MAX && !pool.can_lend(self.peer, payload_bytes) {
+        if payload_bytes > INLINE_BYTES_MAX && !pool.can_take(self.peer, payload_bytes) {
             return false;
         }
         let bytes = frame_bytes_max(payload_bytes.min(INLINE_BYTES_MAX));
-        if window.room() >= bytes {
+        if tx_buffer.room() >= bytes {
             return true;
         }
-        let before = window.cursor();
-        let lent = self.outbound[lane as usize].reserve(window, bytes);
-        if window.cursor() != before {
+        let before = tx_buffer.cursor();
+        let reserved = self.outbound[lane as usize].reserve(tx_buffer, bytes);
+        if tx_buffer.cursor() != before {
             self.ring_if_asked();
         }
-        lent
+        reserved
     }
 
     /// The peer's count of this rank's pooled payloads that it has finished with.
@@ -114,7 +115,7 @@ impl Pair {
         let inbound = &mut self.inbound[lane as usize];
         if consumed.pooled > 0 {
             inbound.payloads = inbound.payloads.wrapping_add(consumed.pooled);
-            // Release: pairs with the acquire in `Pool::can_lend`.
+            // Release: pairs with the acquire in `Pool::can_take`.
             inbound.payloads_released.store(inbound.payloads, Ordering::Release);
         }
         if inbound.reader.release(consumed.bytes) || consumed.pooled > 0 {
@@ -125,7 +126,7 @@ impl Pair {
     #[inline]
     pub fn ring_if_asked(&self) {
         compiler_fence(Ordering::SeqCst);
-        if self.bell.load(Ordering::Relaxed) == 0 {
+        if self.doorbell.load(Ordering::Relaxed) == 0 {
             self.ring();
         }
     }

@@ -19,13 +19,13 @@ struct Account {
     /// What is left of the chunk that it is filling, as offsets in the pool.
     room: Range<usize>,
     chunks: usize,
-    /// Our count of the payloads that were lent for it, and its count of those that it has finished with.
-    lent: u32,
+    /// Our count of the payloads that were reserved for it, and its count of those that it has finished with.
+    reserved: u32,
     released: Span,
 }
 
 impl Account {
-    const CLOSED: Self = Self { room: 0..0, chunks: 0, lent: 0, released: Span::EMPTY };
+    const CLOSED: Self = Self { room: 0..0, chunks: 0, reserved: 0, released: Span::EMPTY };
 }
 
 #[derive(Clone, Copy)]
@@ -54,7 +54,7 @@ impl Pool {
     pub fn admit(&mut self, peer: Peer, released: Span) {
         self.accounts.resize(self.accounts.len().max(peer.index() + 1), Account::CLOSED);
         self.accounts[peer.index()] =
-            Account { lent: released.load(Ordering::Relaxed), released, ..Account::CLOSED };
+            Account { reserved: released.load(Ordering::Relaxed), released, ..Account::CLOSED };
     }
 
     /// Takes back what a lost peer holds.
@@ -63,14 +63,14 @@ impl Pool {
         self.accounts.get_mut(peer.index()).into_iter().for_each(|account| *account = Account::CLOSED);
     }
 
-    /// Whether [`lend`](Self::lend) would succeed.
+    /// Whether [`take`](Self::take) would succeed.
     #[inline]
-    pub fn can_lend(&mut self, peer: Peer, bytes: usize) -> bool {
+    pub fn can_take(&mut self, peer: Peer, bytes: usize) -> bool {
         self.may_grow(peer) || bytes <= self.accounts[peer.index()].room.len() || {
             self.evict(|tenant, account| {
                 // Acquire: pairs with the release in `Pair::release`.
                 let released = account.released.load(Ordering::Acquire);
-                released.wrapping_sub(tenant.until.unwrap_or(account.lent)) as i32 >= 0
+                released.wrapping_sub(tenant.until.unwrap_or(account.reserved)) as i32 >= 0
             });
             self.may_grow(peer)
         }
@@ -83,31 +83,31 @@ impl Pool {
 
     /// Room for one payload, and its offset in the pool.
     #[inline]
-    pub fn lend(&mut self, peer: Peer, bytes: usize) -> Option<(u32, Span)> {
+    pub fn take(&mut self, peer: Peer, bytes: usize) -> Option<(u32, Span)> {
         let account = self.accounts.get_mut(peer.index())?;
         let offset = account.room.start;
         if offset + bytes > account.room.end {
-            return self.lend_from_new_chunk(peer, bytes);
+            return self.take_from_new_chunk(peer, bytes);
         }
         account.room.start = (offset + bytes + (CACHE_LINE - 1)) & !(CACHE_LINE - 1);
-        account.lent = account.lent.wrapping_add(1);
+        account.reserved = account.reserved.wrapping_add(1);
         Some((offset as u32, self.memory.get(offset as u64, bytes as u64)?))
     }
 
     #[cold]
-    fn lend_from_new_chunk(&mut self, peer: Peer, bytes: usize) -> Option<(u32, Span)> {
+    fn take_from_new_chunk(&mut self, peer: Peer, bytes: usize) -> Option<(u32, Span)> {
         let is_open = !self.accounts[peer.index()].released.is_empty();
-        (is_open && bytes <= CHUNK_BYTES && self.can_lend(peer, bytes)).then_some(())?;
+        (is_open && bytes <= CHUNK_BYTES && self.can_take(peer, bytes)).then_some(())?;
         let chunk =
             (self.next..self.chunks.len()).chain(0..self.next).find(|&chunk| self.chunks[chunk].is_none())?;
         let account = &mut self.accounts[peer.index()];
         if let Some(last) = account.room.end.checked_sub(1) {
-            self.chunks[last / CHUNK_BYTES] = Some(Tenant { peer, until: Some(account.lent) });
+            self.chunks[last / CHUNK_BYTES] = Some(Tenant { peer, until: Some(account.reserved) });
         }
         self.chunks[chunk] = Some(Tenant { peer, until: None });
         (account.room, account.chunks) = (chunk * CHUNK_BYTES..(chunk + 1) * CHUNK_BYTES, account.chunks + 1);
         (self.free, self.next) = (self.free - 1, chunk + 1);
-        self.lend(peer, bytes)
+        self.take(peer, bytes)
     }
 
     fn evict(&mut self, is_done: impl Fn(Tenant, &Account) -> bool) {

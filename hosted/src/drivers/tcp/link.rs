@@ -49,7 +49,7 @@ pub(super) struct Shared {
     pub regions: Arc<Mutex<Regions>>,
     /// The driver is being dropped.
     pub is_closing: AtomicBool,
-    /// Whichever thread first needs a link makes it. It outlasts a loss, since the core's closed windows
+    /// Whichever thread first needs a link makes it. It outlasts a loss, since the core's closed transmit buffers
     /// still point into its outboxes.
     pub links: Mutex<HashMap<Peer, Link>>,
     enlisted: Mutex<Enlisted>,
@@ -97,22 +97,28 @@ impl Link {
         !writing.is_attended
     }
 
-    /// Writes only if there is no room otherwise. Returns whether something is left, and whether it lent.
-    pub fn reserve(&self, lane: Lane, bytes: usize, window: &mut TxBuffer, shared: &Shared) -> (bool, bool) {
+    /// Writes only if there is no room otherwise. Returns whether something is left, and whether it reserved.
+    pub fn reserve(
+        &self,
+        lane: Lane,
+        bytes: usize,
+        tx_buffer: &mut TxBuffer,
+        shared: &Shared,
+    ) -> (bool, bool) {
         let mut writing = self.lock();
-        if writing.sender.reserve(lane, bytes, window) {
+        if writing.sender.reserve(lane, bytes, tx_buffer) {
             return (false, true);
         }
         let is_written = self.pump(&mut writing, shared);
-        let is_lent = writing.sender.reserve(lane, bytes, window);
-        if !is_lent && !is_written {
+        let is_reserved = writing.sender.reserve(lane, bytes, tx_buffer);
+        if !is_reserved && !is_written {
             writing.sender.refuse();
         }
-        (!is_written, is_lent)
+        (!is_written, is_reserved)
     }
 
     /// Sends the frame that was just published, or begins to hold. True if something is left.
-    pub fn kick(&self, lane: Lane, window: &mut TxBuffer, shared: &Shared) -> bool {
+    pub fn kick(&self, lane: Lane, tx_buffer: &mut TxBuffer, shared: &Shared) -> bool {
         let mut writing = self.lock();
         if writing.sender.coalescer.hold(monotonic_nanoseconds) {
             self.enlist(&mut writing, shared);
@@ -121,7 +127,7 @@ impl Link {
         let is_written = self.pump(&mut writing, shared);
         writing.sender.coalescer.sent(monotonic_nanoseconds);
         // This takes an empty outbox back to its start.
-        writing.sender.reserve(lane, 0, window);
+        writing.sender.reserve(lane, 0, tx_buffer);
         !is_written
     }
 

@@ -1,6 +1,6 @@
 //! The TCP driver.
 //!
-//! Two endpoints have one connection, made when either first needs it (`handler`). It carries chunks (`wire`)
+//! Two endpoints have one connection, made when either first needs it (`control_handler`). It carries chunks (`wire`)
 //! of either lane's frames, and of the data of long puts and gets. The endpoint reads (`round`, `watch`,
 //! `receiver`); it and the service thread write (`link`, `sender`).
 
@@ -144,7 +144,7 @@ impl Tcp {
     }
 }
 
-// SAFETY: windows lie in a link's outboxes, which are kept until the peer is forgotten, and batches in a
+// SAFETY: transmit buffers lie in a link's outboxes, which are kept until the peer is forgotten, and batches in a
 // receiver's inboxes, which change only after their release; `Inbox::settle` aligns them.
 #[allow(unsafe_code)]
 unsafe impl Channel for Tcp {
@@ -156,13 +156,13 @@ unsafe impl Channel for Tcp {
         self.shared.control.clone().forget(peer, TCP_TOPIC, || self.clear(peer))
     }
 
-    fn reserve(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut TxBuffer) -> bool {
-        self.write(peer, |link, shared| link.reserve(lane, frame_bytes_max(payload_bytes), window, shared))
+    fn reserve(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, tx_buffer: &mut TxBuffer) -> bool {
+        self.write(peer, |link, shared| link.reserve(lane, frame_bytes_max(payload_bytes), tx_buffer, shared))
             .unwrap_or(false)
     }
 
-    fn kick(&mut self, peer: Peer, lane: Lane, window: &mut TxBuffer) {
-        self.write(peer, |link, shared| (link.kick(lane, window, shared), ()));
+    fn kick(&mut self, peer: Peer, lane: Lane, tx_buffer: &mut TxBuffer) {
+        self.write(peer, |link, shared| (link.kick(lane, tx_buffer, shared), ()));
     }
 
     fn receive(&mut self) -> Option<Event> {

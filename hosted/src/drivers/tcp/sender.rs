@@ -93,10 +93,10 @@ impl Sender {
 
     /// Requests get only the room that there is credit for, so whatever is accepted can leave without
     /// anyone reading the socket.
-    pub fn reserve(&mut self, lane: Lane, bytes: usize, window: &mut TxBuffer) -> bool {
+    pub fn reserve(&mut self, lane: Lane, bytes: usize, tx_buffer: &mut TxBuffer) -> bool {
         let unhandled = self.requested.wrapping_sub(self.acknowledged) as usize;
         let allowance = if lane == Lane::Request { CREDIT_BYTES - unhandled } else { FRAMES_BYTES_MAX };
-        self.outboxes[lane as usize].reserve(window, bytes, allowance, &self.coalescer)
+        self.outboxes[lane as usize].reserve(tx_buffer, bytes, allowance, &self.coalescer)
     }
 
     /// Wakes the endpoint when a chunk has next been written.

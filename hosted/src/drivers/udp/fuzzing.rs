@@ -12,11 +12,11 @@ use std::sync::Arc;
 pub fn udp(reads: impl Iterator<Item = Vec<u8>>) {
     let (socket, label) = (Arc::new(Socket::new(false).unwrap()), Label { key: [0; 8], slot: 0 });
     let mut gso_batch = GsoBatch::new(socket.clone()).unwrap();
-    let (mut link, mut window) =
+    let (mut link, mut tx_buffer) =
         (Link::new(&Config { checksum: false, ..Config::new(2048) }).unwrap(), TxBuffer::closed());
     link.open(Destination { address: socket.address(None, socket.port()), label }, 1000);
-    link.connection.reserve(Lane::Request, 2048, &mut window);
-    link.connection.publish(Lane::Request, window.cursor().wrapping_add(2048));
+    link.connection.reserve(Lane::Request, 2048, &mut tx_buffer);
+    link.connection.publish(Lane::Request, tx_buffer.cursor().wrapping_add(2048));
     for (now, read) in (0..).step_by(700_000).zip(reads) {
         link.pump(now, Flush::All, &mut gso_batch, &Meters::default());
         gso_batch.send();

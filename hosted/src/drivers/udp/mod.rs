@@ -2,8 +2,8 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `driver`, `link` | The state of all peers and of one, under a lock shared with the service thread |
-//! | `handler` | Meeting peers; acknowledging, flushing and retransmitting while the application computes |
+//! | `driver_state`, `link` | The state of all peers and of one, under a lock shared with the service thread |
+//! | `control_handler` | Connecting to peers; acknowledging, flushing and retransmitting while the application computes |
 //! | `envelope`, `mtu` | Whose a datagram is, and how long it may be |
 //! | `gso_batch`, `socket` | Batched system calls, with segmentation offload |
 
@@ -84,7 +84,8 @@ impl Udp {
         }
     }
 
-    /// The driver state is unlocked before any control message is sent, since the control plane calls the control handler under a lock of its own.
+    /// The driver state is unlocked before any control message is sent, since the control plane calls the control
+    /// handler under a lock of its own.
     #[cold]
     fn connect(&self, mut driver: MutexGuard<'_, DriverState>, peer: Peer) {
         let message =
@@ -156,8 +157,8 @@ impl Udp {
     }
 }
 
-// SAFETY: windows and batches lie in a link's pages, which the driver state keeps until the peer is forgotten. A
-// connection never writes a window's room or a batch, whichever thread calls it.
+// SAFETY: transmit buffers and batches lie in a link's pages, which the driver state keeps until the peer is
+// forgotten. A connection never writes a transmit buffer's room or a batch, whichever thread calls it.
 #[allow(unsafe_code)]
 unsafe impl Channel for Udp {
     fn capabilities(&self, _peer: Peer) -> Capabilities {
@@ -170,17 +171,17 @@ unsafe impl Channel for Udp {
         self.control.forget(peer, UDP_TOPIC, || lock(&self.driver).clear(peer))
     }
 
-    fn reserve(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut TxBuffer) -> bool {
+    fn reserve(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, tx_buffer: &mut TxBuffer) -> bool {
         let mut driver = lock(&self.driver);
         let Some(link) = &mut driver.links[peer.index()] else {
             self.connect(driver, peer);
-            return self.reserve(peer, lane, payload_bytes, window);
+            return self.reserve(peer, lane, payload_bytes, tx_buffer);
         };
         // Frames that come before the peer's address wait in the link, and the control handler sends them.
         if link.is_closed {
             return false;
         }
-        let is_lent = link.connection.reserve(lane, payload_bytes, window);
+        let is_lent = link.connection.reserve(lane, payload_bytes, tx_buffer);
         let waiting = link.connection.unsent_bytes();
         if waiting >= if is_lent { BURST_BYTES } else { 1 } {
             let now = monotonic_nanoseconds();
@@ -191,10 +192,10 @@ unsafe impl Channel for Udp {
         is_lent
     }
 
-    fn kick(&mut self, peer: Peer, lane: Lane, window: &mut TxBuffer) {
+    fn kick(&mut self, peer: Peer, lane: Lane, tx_buffer: &mut TxBuffer) {
         let mut driver = lock(&self.driver);
         let Some(link) = driver.activate(peer) else { return };
-        link.connection.publish(lane, window.cursor());
+        link.connection.publish(lane, tx_buffer.cursor());
         if link.coalescer.is_holding() {
             return;
         }

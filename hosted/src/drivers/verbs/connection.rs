@@ -58,7 +58,7 @@ pub(super) struct Open {
 }
 
 pub(super) struct Connection {
-    /// It stays after a loss, since the core's closed windows point into it.
+    /// It stays after a loss, since the core's closed transmit buffers point into it.
     pub sender: Sender,
     pub inbound: [Inbound; 2],
     pub open: Option<Open>,

@@ -50,8 +50,8 @@ impl DriverState {
         self.deferred.retain(|action| !matches!(action, DeferredAction::Send(to, _) if *to == peer));
     }
 
-    /// The connection is broken. The control plane tells the job, and then this driver too, that the peer's rank is lost; or,
-    /// if the fault lies here, that this one is.
+    /// The connection is broken. The control plane tells the job, and then this driver too, that the peer's rank is
+    /// lost; or, if the fault lies here, that this one is.
     #[cold]
     pub fn fail(&mut self, peer: Peer, why: impl Display) {
         let Some((connection, _)) = self.connection(peer).filter(|(connection, _)| connection.open.is_some())

@@ -4,12 +4,12 @@
 //! |---|---|
 //! | `sys`, `context`, `queues` | The library, and its objects with their lifetimes |
 //! | `device`, `probe` | Choosing a port, and finding out whether it reaches the job |
-//! | `driver`, `connection`, `resources` | The state of all peers, of one, and what they share |
+//! | `driver_state`, `connection`, `resources` | The state of all peers, of one, and what they share |
 //! | `sender`, `receive`, `credit` | Frames as packets, and how many may be sent |
 //! | `engine`, `piece`, `regions` | Puts, gets and atomics, and their keys |
 //! | `send_queue`, `bounce` | Room for work requests, and for bytes that the device cannot reach |
 //! | `loss` | How connections end |
-//! | `round`, `handler` | The endpoint's polls, and the service thread's part |
+//! | `round`, `control_handler` | The endpoint's polls, and the service thread's part |
 
 mod bounce;
 mod connection;
@@ -152,8 +152,9 @@ impl Verbs {
     }
 }
 
-// SAFETY: windows lie in a connection's outboxes, which are kept until the core has forgotten the peer. A batch lies in a
-// receive buffer, which is posted again only after its release, or in an inbox, which until then only grows.
+// SAFETY: transmit buffers lie in a connection's outboxes, which are kept until the core has forgotten the peer. A
+// batch lies in a receive buffer, which is posted again only after its release, or in an inbox, which until then only
+// grows.
 #[allow(unsafe_code)]
 unsafe impl Channel for Verbs {
     fn capabilities(&self, _peer: Peer) -> Capabilities {
@@ -164,22 +165,22 @@ unsafe impl Channel for Verbs {
         self.control.forget(peer, VERBS_TOPIC, || self.locked(|state| state.driver.forget(peer)))
     }
 
-    fn reserve(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, window: &mut TxBuffer) -> bool {
+    fn reserve(&mut self, peer: Peer, lane: Lane, payload_bytes: usize, tx_buffer: &mut TxBuffer) -> bool {
         self.locked(|Locked { driver, .. }| {
-            let mut lend = |driver: &mut DriverState| {
+            let mut reserve = |driver: &mut DriverState| {
                 let bytes = frame_bytes_max(payload_bytes);
                 driver
                     .reach(peer)
-                    .is_some_and(|(connection, _)| connection.sender.reserve(lane, bytes, window))
+                    .is_some_and(|(connection, _)| connection.sender.reserve(lane, bytes, tx_buffer))
             };
-            lend(driver) || {
+            reserve(driver) || {
                 driver.send(peer);
-                lend(driver)
+                reserve(driver)
             }
         })
     }
 
-    fn kick(&mut self, peer: Peer, lane: Lane, window: &mut TxBuffer) {
+    fn kick(&mut self, peer: Peer, lane: Lane, tx_buffer: &mut TxBuffer) {
         self.locked(|Locked { driver, .. }| {
             if driver
                 .connection(peer)
@@ -191,7 +192,7 @@ unsafe impl Channel for Verbs {
             if let Some((connection, _)) = driver.connection(peer) {
                 connection.sender.coalescer.sent(monotonic_nanoseconds);
                 // This takes an empty outbox back to its start.
-                connection.sender.reserve(lane, 0, window);
+                connection.sender.reserve(lane, 0, tx_buffer);
             }
         });
     }

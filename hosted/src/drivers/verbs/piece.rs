@@ -22,7 +22,7 @@ pub(super) struct Order {
     opcode: u32,
     operands: [u64; 2],
     /// The caller's memory, unless the driver has a copy of it or hands a buffer over.
-    lent: Option<Span>,
+    zero_copy: Option<Span>,
 }
 
 /// The bytes of an order from `start` to `end`. It can be posted again until it has ended.
@@ -44,19 +44,22 @@ impl Piece {
             Some(_) => unreachable!("the core offers only what a NIC has"),
             None => (if is_put { sys::IBV_WR_RDMA_WRITE } else { sys::IBV_WR_RDMA_READ }, [0; 2]),
         };
-        let (len, lent) = match local {
+        let (len, zero_copy) = match local {
             Local::ZeroCopy(span) => (span.len(), Some(span)),
             Local::Inject(span) => (span.len(), None),
             Local::Bounce(len) => (len, None),
         };
         // An atomic always writes its old value somewhere, and to an aligned place.
         let len = if atomic.is_some() { ATOMIC_BYTES } else { len };
-        let slot =
-            if lent.is_none() || atomic.is_some() { Some(resources.bounce.take(peer, len)?) } else { None };
+        let slot = if zero_copy.is_none() || atomic.is_some() {
+            Some(resources.bounce.take(peer, len)?)
+        } else {
+            None
+        };
         if let (Some(slot), Local::Inject(source)) = (&slot, local) {
             slot.bytes.copy_from(source);
         }
-        let order = Order { ticket, region, offset, len, opcode, operands, lent };
+        let order = Order { ticket, region, offset, len, opcode, operands, zero_copy };
         Some(Self { order, start: 0, end: len, slot })
     }
 
@@ -80,9 +83,9 @@ impl Piece {
     /// The caller's memory, if the device itself reads or writes that.
     pub fn direct(&self) -> Option<Span> {
         self.order
-            .lent
+            .zero_copy
             .filter(|_| self.slot.is_none())
-            .map(|lent| lent.part(self.start, self.end - self.start))
+            .map(|zero_copy| zero_copy.part(self.start, self.end - self.start))
     }
 
     /// Takes as much off its front as one request moves, with that request, whose remote address counts from
@@ -118,7 +121,7 @@ impl Piece {
     #[inline]
     pub fn land(mut self, resources: &mut Resources) -> Option<Slot> {
         let slot = self.slot.take()?;
-        match self.order.lent {
+        match self.order.zero_copy {
             _ if self.is_put() => {}
             None => return Some(slot),
             Some(sink) if sink.is_empty() => {}

@@ -8,7 +8,8 @@ use super::sys::{IBV_SEND_INLINE, IBV_SEND_SIGNALED, ibv_sge};
 use amring_core::Span;
 use std::io;
 
-/// The places of all of an endpoint's queue pairs together, beside one each. After an error every request completes, signalled or not.
+/// The places of all of an endpoint's queue pairs together, beside one each. After an error every request completes,
+/// signalled or not.
 pub(super) struct Places {
     pub total: usize,
     pub taken: usize,

@@ -61,8 +61,8 @@ impl Sender {
     }
 
     #[inline]
-    pub fn reserve(&mut self, lane: Lane, bytes: usize, window: &mut TxBuffer) -> bool {
-        self.lanes[lane as usize].outbox.reserve(window, bytes, OUTBOX_BYTES, &self.coalescer)
+    pub fn reserve(&mut self, lane: Lane, bytes: usize, tx_buffer: &mut TxBuffer) -> bool {
+        self.lanes[lane as usize].outbox.reserve(tx_buffer, bytes, OUTBOX_BYTES, &self.coalescer)
     }
 
     #[inline]

@@ -98,7 +98,8 @@ impl Launch {
     ///
     /// The ranks write to this process's standard streams, and see a terminal where it does. This takes over the
     /// process's signals for good, and passes them on. After one that asks a program to end, ranks are killed at a
-    /// second `SIGINT` or when [`grace`](Self::grace) is over. If they die of `SIGINT` or after it, so does this process.
+    /// second `SIGINT` or when [`grace`](Self::grace) is over. If they die of `SIGINT` or after it, so does this
+    /// process.
     pub fn run_in_foreground(&self) -> Result<u8, StartError> {
         self.check()?;
         let (stdout, stderr) = (io::stdout(), io::stderr());

@@ -18,7 +18,7 @@ fn mix(value: u64) -> u64 {
 pub struct End {
     pub connection: Connection,
     pub memory: Buffer,
-    windows: [TxBuffer; 2],
+    tx_buffers: [TxBuffer; 2],
     payload_bytes_max: u64,
     /// Counts of frames, for each lane.
     pub to_send: [u64; 2],
@@ -34,7 +34,7 @@ impl End {
         Self {
             connection: Connection::new(config, memory.span()).unwrap(),
             memory,
-            windows: [TxBuffer::closed(); 2],
+            tx_buffers: [TxBuffer::closed(); 2],
             payload_bytes_max: config.payload_bytes_max as u64,
             to_send: [0; 2],
             sent: [0; 2],
@@ -45,14 +45,14 @@ impl End {
     }
 
     pub fn send(&mut self, lane: Lane, payload: &[u8]) -> bool {
-        let window = &mut self.windows[lane as usize];
-        if !window.fits(payload.len()) && !self.connection.reserve(lane, payload.len(), window) {
+        let tx_buffer = &mut self.tx_buffers[lane as usize];
+        if !tx_buffer.fits(payload.len()) && !self.connection.reserve(lane, payload.len(), tx_buffer) {
             return false;
         }
-        let frame = window.next(16 + aligned(payload.len())).unwrap();
+        let frame = tx_buffer.next(16 + aligned(payload.len())).unwrap();
         frame.skip(16).write(payload);
-        assert!(window.publish(frame, Header::new(Type::Medium, 7, 0, 16, payload.len())));
-        self.connection.publish(lane, window.cursor());
+        assert!(tx_buffer.publish(frame, Header::new(Type::Medium, 7, 0, 16, payload.len())));
+        self.connection.publish(lane, tx_buffer.cursor());
         true
     }
 

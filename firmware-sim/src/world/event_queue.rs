@@ -33,7 +33,7 @@ pub(super) enum Event {
     Alarm(Rank),
 }
 
-pub(super) struct Agenda {
+pub(super) struct EventQueue {
     pub now: u64,
     pub digest: u64,
     pub random: Rng,
@@ -45,7 +45,7 @@ pub(super) struct Agenda {
     bytes_per_second: u64,
 }
 
-impl Agenda {
+impl EventQueue {
     pub fn new(seed: u64, links: &Links) -> Self {
         Self {
             now: 0,

@@ -1,4 +1,5 @@
-//! Running a schedule: each leg streams from its sender's memory once its receiver has said that it is ready.
+//! The rendezvous phase, which runs a schedule: each leg streams from its sender's memory once its receiver has said
+//! that it is ready.
 
 use super::schedule::{Schedule, Step};
 use super::task::{Place, Task};
@@ -10,7 +11,7 @@ use crate::wire::frame::{Malformed, Type};
 use crate::{Error, Span, Storage};
 use zerocopy::IntoBytes;
 
-pub(super) struct Bulk {
+pub(super) struct Rendezvous {
     place: Place,
     /// What is left of the present step, and the index of the next.
     step: Step,
@@ -21,7 +22,7 @@ pub(super) struct Bulk {
     scratch: Buffer,
 }
 
-impl Bulk {
+impl Rendezvous {
     pub fn new(storage: &mut Storage, place: Place, scratch_bytes: usize) -> Result<Self, Error> {
         let (ready, scratch) =
             (storage.zeroed(place.size.div_ceil(32) as usize)?, storage.buffer(scratch_bytes)?);
@@ -56,17 +57,18 @@ impl Bulk {
     /// called again without any frame arriving.
     pub fn advance(
         &mut self,
-        link: &mut PeerTable,
+        peer_table: &mut PeerTable,
         members: &Members,
         task: &Task,
         sent: &mut usize,
     ) -> Result<bool, Error> {
         let element_bytes = task.reduction.element_bytes();
-        let piece_max = link.payload_bytes_max - link.payload_bytes_max % element_bytes;
+        let piece_max = peer_table.payload_bytes_max - peer_table.payload_bytes_max % element_bytes;
         let mut send = |member: u32, frame_type: Type, data: Span| {
             let (peer, team) = members.address(member);
             let address = Address { team, slot: 0, word: self.place.me };
-            link.send(peer, Lane::Reply, Head::library(frame_type, address.as_bytes()), data)
+            peer_table
+                .send(peer, Lane::Reply, Head::library(frame_type, address.as_bytes()), data)
                 .map(|()| *sent += 1)
         };
         loop {

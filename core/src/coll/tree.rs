@@ -1,11 +1,11 @@
-//! The opening of a collective by frames: an allreduce of one small value and a signature.
+//! The eager phase of a collective by frames: an allreduce of one small value and a signature.
 //!
 //! Members 0 and 1 send to each other, and the rest hang below them, [`FAN`] to a parent. Values are
 //! combined on the way up, the two at the top combine the same shares in the same order, and the result
-//! goes down. Nobody ends an exchange before all have begun it, so a member is at most one ahead, and only
+//! goes down. Nobody ends this phase before all have begun it, so a member is at most one ahead, and only
 //! the share from above needs two slots.
 
-use super::opening::Ended;
+use super::eager::Ended;
 use super::task::{Form, Place, Task};
 use super::team::{Address, Members};
 use crate::base::storage::{Buffer, Owned};
@@ -16,7 +16,7 @@ use crate::{Error, Peer, Span, Storage};
 use core::sync::atomic::Ordering;
 use zerocopy::IntoBytes;
 
-/// A parent passes this on to all its children in less time than the steps of a bulk take.
+/// A parent passes this on to all its children in less time than the steps of a rendezvous take.
 const VALUE_BYTES_MAX: usize = 4096;
 const FAN: u32 = 16;
 
@@ -78,7 +78,7 @@ enum Phase {
     Scatter,
 }
 
-pub(super) struct Exchange {
+pub(super) struct Tree {
     phase: Phase,
     /// Bits for the slots that are filled, and for those that this phase needs.
     arrived: u32,
@@ -101,17 +101,17 @@ fn above(member: u32) -> u32 {
     member.checked_sub(2).map_or(member ^ 1, |below| below / FAN)
 }
 
-impl Exchange {
+impl Tree {
     pub fn new(
         storage: &mut Storage,
-        link: &PeerTable,
+        peer_table: &PeerTable,
         Place { me, size }: Place,
         members: &Members,
     ) -> Result<Self, Error> {
         let children =
             u64::from(size).saturating_sub(2 + u64::from(me) * u64::from(FAN)).min(FAN.into()) as u32;
         let (slots, room_bytes) =
-            ((CHILDREN + children) as usize, VALUE_BYTES_MAX.min(link.payload_bytes_max));
+            ((CHILDREN + children) as usize, VALUE_BYTES_MAX.min(peer_table.payload_bytes_max));
         let rooms = storage.buffer((slots + 1) * aligned(room_bytes))?;
         let share = |slot| Share {
             signature: 0,
@@ -152,7 +152,7 @@ impl Exchange {
         value_bytes(task) <= self.own.room.len() && task.form != Form::AllToAll
     }
 
-    /// A member that the exchange is waiting for, or for room to.
+    /// A member that the tree is waiting for, or for room to.
     pub fn awaited(&self) -> Option<u32> {
         match self.phase {
             Phase::Idle => None,
@@ -186,7 +186,7 @@ impl Exchange {
     /// Goes as far as it can. `None` while it waits for a share, and [`Error::Full`] while it waits for room.
     pub fn advance(
         &mut self,
-        link: &mut PeerTable,
+        peer_table: &mut PeerTable,
         members: &Members,
         task: &Task,
     ) -> Result<Option<Ended>, Error> {
@@ -202,7 +202,7 @@ impl Exchange {
             self.phase = Phase::Send;
         }
         if let (Phase::Send, Some((peer, team))) = (self.phase, self.up) {
-            self.send(link, peer, team, self.slot_above.unwrap_or(self.parity as u16))?;
+            self.send(peer_table, peer, team, self.slot_above.unwrap_or(self.parity as u16))?;
             self.phase = Phase::Await;
             if self.arrived & (1 << self.parity) == 0 {
                 self.wanted = 1 << self.parity;
@@ -224,7 +224,7 @@ impl Exchange {
         }
         while self.next < self.children {
             let (peer, team) = members.address(self.child(self.next));
-            self.send(link, peer, team, self.parity as u16)?;
+            self.send(peer_table, peer, team, self.parity as u16)?;
             self.next += 1;
         }
         (self.phase, self.parity) = (Phase::Idle, self.parity ^ 1);
@@ -235,15 +235,15 @@ impl Exchange {
         if !task.matches(self.own.signature) {
             return Err(Error::Mismatch);
         }
-        if !task.in_bulk {
+        if !task.in_rendezvous {
             task.output.copy_from(self.own.value.get(0, task.output.len() as u64).ok_or(Error::Mismatch)?);
         }
         Ok(Ended { barrier_name: self.own.barrier_name() })
     }
 
     #[inline(always)]
-    fn send(&self, link: &mut PeerTable, peer: Peer, team: u16, slot: u16) -> Result<(), Error> {
+    fn send(&self, peer_table: &mut PeerTable, peer: Peer, team: u16, slot: u16) -> Result<(), Error> {
         let address = Address { team, slot, word: self.own.signature };
-        link.send(peer, Lane::Reply, Head::library(Type::Exchange, address.as_bytes()), self.own.value)
+        peer_table.send(peer, Lane::Reply, Head::library(Type::Exchange, address.as_bytes()), self.own.value)
     }
 }

@@ -1,12 +1,12 @@
 //! The faults that hold now, and what waits for them to heal.
 
-use super::agenda::{Agenda, Event, nanoseconds};
+use super::event_queue::{Event, EventQueue, nanoseconds};
 use super::{Turn, World};
 use crate::{Activity, Disruption, Incident};
 use amring_core::Rank;
 use std::time::Duration;
 
-pub(super) struct Weather {
+pub(super) struct ActiveFaults {
     incidents: Vec<Incident>,
     /// Indices into `incidents`.
     begun: Vec<u32>,
@@ -15,11 +15,11 @@ pub(super) struct Weather {
     parked: Vec<Event>,
 }
 
-impl Weather {
-    pub fn new(incidents: Vec<Incident>, agenda: &mut Agenda) -> Self {
+impl ActiveFaults {
+    pub fn new(incidents: Vec<Incident>, event_queue: &mut EventQueue) -> Self {
         for (index, incident) in (0..).zip(&incidents) {
-            agenda.at(nanoseconds(incident.during.start), Event::Begin(index));
-            agenda.at(nanoseconds(incident.during.end), Event::End(index));
+            event_queue.at(nanoseconds(incident.during.start), Event::Begin(index));
+            event_queue.at(nanoseconds(incident.during.end), Event::End(index));
         }
         Self { incidents, begun: Vec::new(), active: Vec::new(), parked: Vec::new() }
     }
@@ -58,50 +58,50 @@ impl Weather {
 impl World {
     /// Begins a fault that lasts until it is healed.
     pub fn inject(&mut self, disruption: Disruption) {
-        self.agenda.after(0, Event::Begin(self.weather.incidents.len() as u32));
-        let during = Duration::from_nanos(self.agenda.now)..Duration::MAX;
-        self.weather.incidents.push(Incident { disruption, during });
+        self.event_queue.after(0, Event::Begin(self.active_faults.incidents.len() as u32));
+        let during = Duration::from_nanos(self.event_queue.now)..Duration::MAX;
+        self.active_faults.incidents.push(Incident { disruption, during });
     }
 
     pub fn heal(&mut self, disruption: &Disruption) {
-        let now = Duration::from_nanos(self.agenda.now);
-        for (index, incident) in (0..).zip(&mut self.weather.incidents) {
+        let now = Duration::from_nanos(self.event_queue.now);
+        for (index, incident) in (0..).zip(&mut self.active_faults.incidents) {
             if incident.disruption == *disruption && incident.during.contains(&now) {
                 incident.during.end = now;
-                self.agenda.after(0, Event::End(index));
+                self.event_queue.after(0, Event::End(index));
             }
         }
     }
 
     pub(super) fn begin(&mut self, index: u32) -> Option<Turn> {
-        let incident = &mut self.weather.incidents[index as usize];
+        let incident = &mut self.active_faults.incidents[index as usize];
         let Disruption::Crash(rank) = incident.disruption else {
-            self.weather.begun.push(index);
-            self.weather.active.push(index);
+            self.active_faults.begun.push(index);
+            self.active_faults.active.push(index);
             return None;
         };
         if !self.ranks.have_joined() {
-            self.weather.parked.push(Event::Begin(index));
+            self.active_faults.parked.push(Event::Begin(index));
             return None;
         }
         if !self.ranks.lives(rank) {
             return None;
         }
-        incident.during = Duration::from_nanos(self.agenda.now)..Duration::MAX;
-        self.weather.begun.push(index);
+        incident.during = Duration::from_nanos(self.event_queue.now)..Duration::MAX;
+        self.active_faults.begun.push(index);
         self.remove(rank, Activity::Crashed);
         self.announce_loss(rank.0);
         Some(Turn::Crash(rank))
     }
 
     pub(super) fn end_incident(&mut self, index: u32) {
-        self.weather.active.retain(|&active| active != index);
+        self.active_faults.active.retain(|&active| active != index);
         self.unpark();
         self.wake_all();
     }
 
     /// Lets what was put off try again.
     pub(super) fn unpark(&mut self) {
-        self.weather.parked.drain(..).for_each(|event| self.agenda.after(0, event));
+        self.active_faults.parked.drain(..).for_each(|event| self.event_queue.after(0, event));
     }
 }

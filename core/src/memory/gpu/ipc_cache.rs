@@ -29,7 +29,7 @@ struct Grant {
     address: u64,
 }
 
-pub(crate) struct Holdings {
+pub(crate) struct IpcCache {
     allocations: Owned<[Option<(Memory, u64)>]>,
     grants: Owned<[Option<Grant>]>,
     imports: Owned<[Option<(Peer, RegionId, Import)>]>,
@@ -37,7 +37,7 @@ pub(crate) struct Holdings {
     pub closing: Option<Option<RegionId>>,
 }
 
-impl Holdings {
+impl IpcCache {
     pub fn new(storage: &mut Storage, regions_max: usize) -> Result<Self, Error> {
         Ok(Self {
             // A segment is allocated while the one that it replaces still exists.

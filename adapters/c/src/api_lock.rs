@@ -29,15 +29,16 @@ const SPINS: u32 = 100;
 const POLLS_PER_LOOK: u32 = 64;
 const YIELD_PERIOD_NS: u64 = 5000;
 
-struct Gate {
+struct ApiLock {
     state: AtomicU8,
     runtime: UnsafeCell<MaybeUninit<Runtime>>,
 }
 
 // SAFETY: only a `Guard` reaches the runtime, and there is one at a time.
-unsafe impl Sync for Gate {}
+unsafe impl Sync for ApiLock {}
 
-static GATE: Gate = Gate { state: AtomicU8::new(CLOSED), runtime: UnsafeCell::new(MaybeUninit::uninit()) };
+static GATE: ApiLock =
+    ApiLock { state: AtomicU8::new(CLOSED), runtime: UnsafeCell::new(MaybeUninit::uninit()) };
 static LOCK: Mutex<()> = Mutex::new(());
 /// Threads that want the lock for more than waiting. Waiters stand back for them.
 static WANTED: AtomicU32 = AtomicU32::new(0);
@@ -89,7 +90,7 @@ impl Drop for Guard {
 /// Lets calls in. The process does this once.
 pub fn open(runtime: Runtime, threaded: bool) {
     assert_eq!(GATE.state.load(Relaxed), CLOSED);
-    // SAFETY: no guard can be made while the gate is closed.
+    // SAFETY: no guard can be made while the API lock is closed.
     unsafe { (*GATE.runtime.get()).write(runtime) };
     GATE.state.store(if threaded { SHARED } else { FREE }, Release);
 }
