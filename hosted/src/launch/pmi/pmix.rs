@@ -20,10 +20,13 @@ const LIBRARY: &str = "libpmix.so.2";
 const EVERY_RANK: u32 = 0xFFFF_FFFE;
 const GLOBAL: u8 = 3;
 /// `PMIX_ERR_LOST_CONNECTION` from version 4 on, and `PMIX_ERR_LOST_CONNECTION_TO_SERVER` before.
-const LOST_CONNECTION: [c_int; 2] = [-61, -101];
+static LOST_CONNECTION: [c_int; 2] = [-61, -101];
 const NO_ACTION_TAKEN: c_int = -331;
 /// The server mixes up a rank's connections if one opens before it has seen the last one close.
 const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
+/// The server answers a finalize before it records it. If the connection closes in between, it takes the rank for
+/// dead, and from then on a fence over the whole job ends without waiting for the last rank.
+const CLOSE_PAUSE: Duration = Duration::from_millis(100);
 const BOOL: u16 = 1;
 const U32: u16 = 14;
 const BYTE_OBJECT: u16 = 27;
@@ -56,11 +59,13 @@ const _: () = assert!(size_of::<Process>() == 260 && (size_of::<usize>() < 8 || 
 type Opaque = *mut c_void;
 type Continue = Option<extern "C" fn(c_int, Opaque, usize, Opaque, Opaque, Opaque)>;
 type Notify = extern "C" fn(usize, c_int, Opaque, Opaque, usize, Opaque, usize, Continue, Opaque);
+type Registered = Option<extern "C" fn(c_int, usize, Opaque)>;
 
 struct Calls {
     init: unsafe extern "C" fn(*mut Process, *const Info, usize) -> c_int,
     is_initialized: unsafe extern "C" fn() -> c_int,
-    register: unsafe extern "C" fn(*mut c_int, usize, *const Info, usize, Notify, Opaque, Opaque) -> c_int,
+    register:
+        unsafe extern "C" fn(*mut c_int, usize, *const Info, usize, Notify, Registered, Opaque) -> c_int,
     put: unsafe extern "C" fn(u8, *const c_char, *mut Value) -> c_int,
     commit: unsafe extern "C" fn() -> c_int,
     fence: unsafe extern "C" fn(*const Process, usize, *const Info, usize) -> c_int,
@@ -129,11 +134,26 @@ extern "C" fn on_lost_connection(
     }
 }
 
+/// Runs on the library's thread, and makes its exit take [`CLOSE_PAUSE`]. `PMIx_Finalize` joins that thread after
+/// the server has answered, and before it closes the connection.
+extern "C" fn delay_close(_: c_int, _: usize, _: Opaque) {
+    struct Pause;
+    impl Drop for Pause {
+        fn drop(&mut self) {
+            std::thread::sleep(CLOSE_PAUSE);
+        }
+    }
+    thread_local!(static PAUSE: Pause = const { Pause });
+    PAUSE.with(|_| {});
+}
+
 pub(super) struct Client {
     calls: Calls,
     me: Process,
     size: u32,
     round: u32,
+    /// The ranks of a fence. Empty means the whole job.
+    members: Vec<Process>,
 }
 
 impl Client {
@@ -145,16 +165,22 @@ impl Client {
             ))
         })?;
         // SAFETY: it takes no arguments.
-        if mpi().has_started() && unsafe { (calls.is_initialized)() } == 0 {
+        let is_reconnecting = mpi().has_started() && unsafe { (calls.is_initialized)() } == 0;
+        if is_reconnecting {
             std::thread::sleep(RECONNECT_PAUSE);
         }
         // The library starts threads, which inherit this one's blocked signals.
         let thread = spawn_quietly("amring-pmix", || Self::initialize(calls)).doing("start PMIx")?;
-        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let mut client = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        if is_reconnecting {
+            // MPI closed its connection with no `CLOSE_PAUSE`. A fence that names its ranks still waits for all.
+            client.members = (0..client.size).map(|rank| Process { rank, ..client.me }).collect();
+        }
+        Ok(client)
     }
 
     fn initialize(calls: Calls) -> Result<Self, StartError> {
-        let mut client = Self { calls, me: Process::new_zeroed(), size: 0, round: 0 };
+        let mut client = Self { calls, me: Process::new_zeroed(), size: 0, round: 0, members: Vec::new() };
         // SAFETY: it fills in the process, and the info array may be empty.
         let status = unsafe { (client.calls.init)(&mut client.me, null(), 0) };
         client.check("reach the launcher that PMIX_RANK shows", status)?;
@@ -166,15 +192,18 @@ impl Client {
         {
             return Err(StartError::new("PMIX_RANK is set, but PMIx did not join the launcher's job"));
         }
-        let mut codes = LOST_CONNECTION;
-        // SAFETY: it copies the codes. With no callback it returns when done, with the handler's number or a
-        // negative status.
-        let status = unsafe {
-            let (codes, count) = (codes.as_mut_ptr(), codes.len());
-            (client.calls.register)(codes, count, null(), 0, on_lost_connection, null_mut(), null_mut())
-        };
-        client.check("watch the launcher", status.min(0))?;
+        client.watch_launcher(None)?;
         Ok(client)
+    }
+
+    /// Registers the handler of a lost connection. The library then calls `registered` on its own thread.
+    fn watch_launcher(&self, registered: Registered) -> Result<(), StartError> {
+        // SAFETY: it only reads the codes. It returns the handler's number, zero, or a negative status.
+        let status = unsafe {
+            let (codes, count) = (LOST_CONNECTION.as_ptr().cast_mut(), LOST_CONNECTION.len());
+            (self.calls.register)(codes, count, null(), 0, on_lost_connection, registered, null_mut())
+        };
+        self.check("watch the launcher", status.min(0))
     }
 
     fn disconnect(&self) -> Result<(), StartError> {
@@ -247,8 +276,10 @@ impl Bootstrap for Client {
         collect.key[..COLLECT.len()].copy_from_slice(COLLECT);
         // SAFETY: it takes no arguments.
         self.check("commit values", unsafe { (self.calls.commit)() })?;
+        let members = self.members.first().map_or(null(), |_| self.members.as_ptr());
         // SAFETY: no processes means the whole job, and there is one info.
-        self.check("wait for the other ranks", unsafe { (self.calls.fence)(null(), 0, &collect, 1) })
+        let status = unsafe { (self.calls.fence)(members, self.members.len(), &collect, 1) };
+        self.check("wait for the other ranks", status)
     }
 
     fn fetch(&mut self, rank: Rank) -> Result<Vec<u8>, StartError> {
@@ -265,6 +296,7 @@ impl Pmi for Client {
     /// Open MPI 5 fails to start if PMIx is already initialized, so an MPI that has yet to start gets it finalized.
     fn hand_over(&mut self) -> Result<(), StartError> {
         if mpi() == Mpi::NotStarted {
+            self.watch_launcher(Some(delay_close))?;
             self.disconnect()?;
             std::thread::sleep(RECONNECT_PAUSE);
         }
